@@ -1,0 +1,43 @@
+"""Bayesian evidence in JAX: do my datasets agree, and which model do they prefer?"""
+
+import importlib
+import sys
+from types import ModuleType
+from typing import Any
+
+# Names load on first use: `jaxev --help` must not wait for JAX, and importing BlackJAX starts JAX's backend.
+_HOMES = {
+    "CheckpointError": "errors",
+    "InputError": "errors",
+    "JaxevWarning": "errors",
+    "Model": "model.model",
+    "Periodic": "model.periodic",
+    "numpy_likelihood": "model.external",
+    "Laplace": "gaussian.laplace",
+    "laplace": "gaussian.laplace",
+    "Evidence": "evidences",
+    "evidence": "evidences",
+    "Consistency": "consistency",
+    "consistency": "consistency",
+}
+__all__ = sorted(_HOMES)
+
+
+class _Package(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        if name == "cosmology":
+            return importlib.import_module("jaxev.cosmology")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'jaxev' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"jaxev.{_HOMES[name]}"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Python binds each imported submodule to its package, which would hide the verb `consistency`.
+        if not (name in _HOMES and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+    def __dir__(self) -> list[str]:
+        return __all__
+
+
+sys.modules[__name__].__class__ = _Package

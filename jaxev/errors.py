@@ -1,0 +1,13 @@
+"""What jaxev raises and warns."""
+
+
+class InputError(ValueError):
+    """A model, option or file that jaxev cannot use. The message names the cause and the cure."""
+
+
+class CheckpointError(InputError):
+    """A checkpoint that is damaged or belongs to another run. The file is left as it was."""
+
+
+class JaxevWarning(UserWarning):
+    """A result that must not be trusted, or an input that has lost precision."""

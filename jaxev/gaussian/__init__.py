@@ -1,0 +1,1 @@
+"""Peaks, Hessians and volumes."""

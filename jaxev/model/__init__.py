@@ -1,0 +1,1 @@
+"""Priors, coordinates, datasets and the NumPyro adapter."""

@@ -1,0 +1,89 @@
+"""NumPyro functions as priors and as likelihoods."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from numpyro import handlers
+from numpyro.distributions.util import scale_and_mask
+
+from jaxev.errors import InputError
+
+Choose = Callable[[str, dist.Distribution], Array]
+
+
+class _Latents(numpyro.primitives.Messenger):
+    """Gives each latent site the value that `choose` picks, and refuses sites that have no proper prior."""
+
+    def __init__(self, choose: Choose) -> None:
+        super().__init__()
+        self.choose = choose
+
+    def process_message(self, msg: dict[str, Any]) -> None:
+        name = msg.get("name")
+        if msg["type"] == "control_flow":
+            raise InputError(
+                "NumPyro's scan and cond are not supported. Sample the latent values as one vector first, loop with "
+                "jax.lax.scan, and observe the result in one site."
+            )
+        if msg["type"] == "plate" and msg["args"][1] not in (None, msg["args"][0]):
+            raise InputError(f"Plate {name!r} is subsampled, but an evidence needs all the data. Drop subsample_size.")
+        if msg["type"] != "sample" or msg["is_observed"]:
+            return
+        if msg["scale"] is not None or isinstance(msg["fn"], dist.MaskedDistribution):
+            raise InputError(
+                f"Latent site {name!r} is scaled or masked (obs_mask does that too), so its prior is not normalised. "
+                "Apply scale and mask to observed sites only."
+            )
+        msg["value"] = self.choose(msg["name"], msg["fn"].expand_by(msg["kwargs"].get("sample_shape", ())))
+
+
+def run_sites(function: Callable[[], Any], choose: Choose) -> dict[str, dict[str, Any]]:
+    """The sites of one run of a NumPyro function."""
+    with _Latents(choose):
+        return handlers.trace(function).get_trace()
+
+
+def parameters_of(sites: Mapping[str, dict[str, Any]]) -> dict[str, Array]:
+    """The values of the latent and deterministic sites."""
+    return {
+        name: site["value"]
+        for name, site in sites.items()
+        if site["type"] == "deterministic" or (site["type"] == "sample" and not site["is_observed"])
+    }
+
+
+def observed_sites(sites: Mapping[str, dict[str, Any]]) -> dict[str, bool]:
+    """Each observed site's name, and whether it is a `numpyro.factor`."""
+    return {
+        name: bool(site["infer"].get("is_auxiliary"))
+        for name, site in sites.items()
+        if site["type"] == "sample" and site["is_observed"]
+    }
+
+
+def site_log_likelihood(name: str, function: Callable[[], Any], parameters: Mapping[str, Array]) -> Array:
+    """The log probability of one observed site."""
+    site = run_sites(function, lambda latent, _: parameters[latent])[name]
+    return jnp.sum(scale_and_mask(site["fn"].log_prob(site["value"]), site["scale"]))
+
+
+def without_observations(function: Callable[[], Any]) -> None:
+    """Run the function with its observed sites hidden, which leaves its prior."""
+    with handlers.block(hide_fn=lambda site: site["type"] == "sample" and site["is_observed"]):
+        function()
+
+
+def discover_observations(function: Callable[[], Any]) -> dict[str, bool]:
+    """`observed_sites`, found without computing anything."""
+    found: dict[str, bool] = {}
+
+    def run() -> None:
+        found.update(observed_sites(run_sites(function, lambda _, fn: jnp.full(fn.shape(), 0.5) + 0)))
+
+    jax.eval_shape(run)
+    return found

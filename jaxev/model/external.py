@@ -1,0 +1,50 @@
+"""Likelihoods that JAX cannot trace."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def numpy_likelihood(function: Callable[[dict[str, Any]], float]) -> Callable[[Mapping[str, jax.Array]], jax.Array]:
+    """Wrap a log-likelihood written in NumPy, SciPy or any other plain Python.
+
+    `function` takes a dict of NumPy values for one point and returns log L. It has no gradient, so the engine moves
+    without one.
+    """
+
+    @functools.wraps(function)
+    def likelihood(parameters: Mapping[str, jax.Array]) -> jax.Array:
+        dtype = jnp.result_type(float)
+        # Callbacks inside loops lose a scoped float64 setting, so numbers cross as their raw bits.
+        bits = {
+            name: jax.lax.bitcast_convert_type(jnp.asarray(value, dtype), jnp.uint16)
+            for name, value in parameters.items()
+        }
+        ranks = tuple((name, value.ndim) for name, value in bits.items())
+        shape = jax.ShapeDtypeStruct((dtype.itemsize // 2,), jnp.uint16)
+        result = jax.pure_callback(_OverBatch(function, ranks, dtype), shape, bits, vmap_method="broadcast_all")
+        return jax.lax.bitcast_convert_type(result, dtype)
+
+    return likelihood
+
+
+@dataclass(frozen=True)
+class _OverBatch:
+    """Calls the function on each point of a batch. Equal instances share their compiled code."""
+
+    function: Callable[[dict[str, Any]], float]
+    ranks: tuple[tuple[str, int], ...]
+    dtype: np.dtype
+
+    def __call__(self, bits: dict[str, Any]) -> np.ndarray:
+        name, rank = self.ranks[0]
+        batch = bits[name].shape[: bits[name].ndim - rank]
+        values = {name: np.array(value).view(self.dtype)[..., 0] for name, value in bits.items()}
+        with np.errstate(all="ignore"):
+            results = [self.function({name: v[index] for name, v in values.items()}) for index in np.ndindex(batch)]
+        return np.array(results, self.dtype).reshape(*batch, 1).view(np.uint16)

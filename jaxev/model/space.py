@@ -1,0 +1,149 @@
+"""A prior's free parameters as one flat vector of unbounded coordinates."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+
+from jaxev.errors import InputError
+from jaxev.model import adapter, supports
+from jaxev.model.chart import Chart
+from jaxev.model.supports import Kind
+
+Prior = Mapping[str, Any] | Callable[[], Any]
+Parameters = dict[str, Array]
+
+MAX_DIMENSION = 10_000
+
+
+@dataclass(frozen=True)
+class Site:
+    """One named free parameter, which may be an array."""
+
+    name: str
+    kind: Kind
+    shape: tuple[int, ...]
+    free_shape: tuple[int, ...]
+    start: int
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.free_shape)
+
+    def take(self, vector: Array) -> Array:
+        """This site's part of a vector with one entry for each coordinate."""
+        return jnp.asarray(vector)[self.start : self.start + self.size].reshape(self.free_shape)
+
+    def chart(self, chart: Chart) -> Chart:
+        return Chart(self.take(chart.sharpness), self.take(chart.turn))
+
+
+def walk(prior: Prior, choose: adapter.Choose) -> Parameters:
+    """Every parameter's value, where `choose(name, distribution)` picks the free ones, parents first."""
+    if callable(prior):
+        sites = adapter.run_sites(prior, choose)
+        if observed := adapter.observed_sites(sites):
+            raise InputError(
+                f"The prior has the observed site or factor {next(iter(observed))!r}, so it is not normalised. Move "
+                "that term to a likelihood, or build the whole model with Model.from_numpyro."
+            )
+        return adapter.parameters_of(sites)
+    return {
+        name: choose(name, entry) if isinstance(entry, dist.Distribution) else entry for name, entry in prior.items()
+    }
+
+
+def check_distribution(name: str, distribution: dist.Distribution) -> None:
+    """Refuse a prior that has no normalised, continuous density."""
+    base = supports.family(distribution)
+    if isinstance(base, dist.ImproperUniform | dist.MaskedDistribution):
+        raise InputError(
+            f"The prior of {name!r} is improper, so the evidence is undefined. Give it a normalised distribution."
+        )
+    if isinstance(base, dist.Delta):
+        raise InputError(f"The prior of {name!r} is a Delta. Fix it with a plain number or numpyro.deterministic.")
+    if distribution.support.is_discrete:
+        raise InputError(
+            f"Parameter {name!r} is discrete, and jaxev samples only continuous ones. Sum it out in the likelihood: "
+            "jax.nn.logsumexp, over its values, of log prior + log L."
+        )
+
+
+class Space:
+    """The layout of a prior's coordinates, and the maps to and from them."""
+
+    def __init__(self, prior: Prior) -> None:
+        self.prior = prior
+        self.sites: dict[str, Site] = {}
+        self.dimension = 0
+        jax.eval_shape(lambda: walk(prior, self._add_site))
+
+    def _add_site(self, name: str, distribution: dist.Distribution) -> Array:
+        check_distribution(name, distribution)
+        try:
+            shape = supports.free_shape(distribution)
+        except NotImplementedError:
+            raise InputError(
+                f"The support of {name!r}, {distribution.support}, has no map to unbounded coordinates. Build it from "
+                "parameters with simpler priors."
+            ) from None
+        site = Site(name, supports.kind_of(distribution), tuple(distribution.shape()), shape, self.dimension)
+        self.sites[name] = site
+        self.dimension += site.size
+        if self.dimension > MAX_DIMENSION:
+            raise InputError(
+                f"With {name!r} the model has more than the limit of {MAX_DIMENSION:,} free parameters. Fix some, or "
+                "integrate them out in the likelihood."
+            )
+        return jnp.full(site.shape, 0.5) + 0
+
+    def per_coordinate(self, flag: Callable[[Site], bool]) -> np.ndarray:
+        """A flag of each site, repeated for each of its coordinates."""
+        return np.array([flag(site) for site in self.sites.values() for _ in range(site.size)], bool)
+
+    def split(self, x: Array) -> dict[str, Array]:
+        return {name: site.take(x) for name, site in self.sites.items()}
+
+    def constrain(self, parts: Mapping[str, Array], chart: Chart) -> tuple[Parameters, dict[str, Array]]:
+        """The parameters at the coordinates `parts` (see `split`), and each site's log density in those coordinates."""
+        log_densities = {}
+
+        def choose(name: str, distribution: dist.Distribution) -> Array:
+            site = self.sites[name]
+            value, log_densities[name] = supports.constrain(distribution, site.kind, parts[name], site.chart(chart))
+            return value
+
+        return walk(self.prior, choose), log_densities
+
+    def unconstrain(self, choose: adapter.Choose, chart: Chart) -> Array:
+        """The coordinates of the values that `choose` picks."""
+        parts = [jnp.zeros(0)]
+
+        def record(name: str, distribution: dist.Distribution) -> Array:
+            site, value = self.sites[name], choose(name, distribution)
+            parts.append(supports.unconstrain(distribution, site.kind, value, site.chart(chart)).ravel())
+            return value
+
+        walk(self.prior, record)
+        return jnp.concatenate(parts)
+
+    def sampler(self, key: Array) -> adapter.Choose:
+        """A `choose` that draws each site from its prior."""
+
+        def draw(name: str, distribution: dist.Distribution) -> Array:
+            try:
+                return distribution.sample(jax.random.fold_in(key, self.sites[name].start))
+            except NotImplementedError:
+                raise InputError(f"The prior of {name!r} cannot be sampled. Give it a `sample` method.") from None
+
+        return draw
+
+    def draw(self, key: Array, chart: Chart) -> Array:
+        """The coordinates of one draw from the prior."""
+        return self.unconstrain(self.sampler(key), chart)

@@ -1,0 +1,142 @@
+"""Maps between one distribution's support and unbounded coordinates."""
+
+import enum
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+from jax.scipy.special import gammaln
+from numpyro.distributions import constraints
+from numpyro.distributions.transforms import biject_to
+
+from jaxev.model.chart import Chart, from_gap, gap_to_bound, turn_seam
+from jaxev.model.periodic import Periodic
+
+
+class Kind(enum.Enum):
+    REAL = enum.auto()
+    ABOVE = enum.auto()  # has a lower bound
+    BELOW = enum.auto()
+    INTERVAL = enum.auto()
+    PERIODIC = enum.auto()
+    OTHER = enum.auto()  # a simplex, an ordered vector, a correlation matrix
+
+
+def family(distribution: dist.Distribution) -> dist.Distribution:
+    """The distribution beneath any `expand` and `to_event`."""
+    while isinstance(distribution, dist.ExpandedDistribution | dist.Independent):
+        distribution = distribution.base_dist
+    return distribution
+
+
+def _element_support(distribution: dist.Distribution) -> constraints.Constraint:
+    support = distribution.support
+    while isinstance(support, constraints.independent):
+        support = support.base_constraint
+    return support
+
+
+def bounds(distribution: dist.Distribution) -> tuple[Array, Array]:
+    """Each element's lower and upper bound, infinite where it has none."""
+    support = _element_support(distribution)
+    return getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
+
+
+def kind_of(distribution: dist.Distribution) -> Kind:
+    support = _element_support(distribution)
+    if isinstance(family(distribution), Periodic) or support is constraints.circular:
+        return Kind.PERIODIC
+    if support.event_dim > 0:
+        return Kind.OTHER
+    low, high = (isinstance(bound, jax.core.Tracer) or np.isfinite(bound).any() for bound in bounds(distribution))
+    return (Kind.INTERVAL if high else Kind.ABOVE) if low else (Kind.BELOW if high else Kind.REAL)
+
+
+def free_shape(distribution: dist.Distribution) -> tuple[int, ...]:
+    """The shape of the coordinates: a simplex has one fewer than it has entries."""
+    if kind_of(distribution) is Kind.OTHER:
+        return tuple(biject_to(distribution.support).inverse_shape(distribution.shape()))
+    return tuple(distribution.shape())
+
+
+def _smallest_gap(bound: Array, scale: Array | float = 1.0) -> Array:
+    """The least distance from a bound, in units of `scale`, that floating point can hold with room to spare."""
+    info = jnp.finfo(jnp.result_type(float))
+    return jnp.maximum(info.tiny / info.eps, info.eps * jnp.abs(bound) / scale)
+
+
+def constrain(distribution: dist.Distribution, kind: Kind, x: Array, chart: Chart) -> tuple[Array, Array]:
+    """The value at coordinates `x`, and the log density of `x`.
+
+    Values stop short of their bounds. Gamma, beta and Dirichlet priors can hold real mass beyond that point, so their
+    densities are continued there.
+    """
+    base = family(distribution)
+    low, high = bounds(distribution)
+    if kind is Kind.REAL:
+        value, log_slope = x, jnp.zeros(())
+    elif kind in (Kind.ABOVE, Kind.BELOW):
+        bound, sign = (low, 1) if kind is Kind.ABOVE else (high, -1)
+        held = jnp.clip(x, jnp.log(_smallest_gap(bound)), -jnp.log(_smallest_gap(jnp.zeros(()))))
+        value = bound + sign * jnp.exp(held)
+        log_slope = held - jnp.abs(x - held) * _tail_power(base)
+    elif kind in (Kind.INTERVAL, Kind.PERIODIC):
+        gap, log_slope = gap_to_bound(x, chart.sharpness)
+        gap, lower = turn_seam(gap, x < 0, chart.turn) if kind is Kind.PERIODIC else (gap, x < 0)
+        width = high - low
+        least = jnp.where(lower, _smallest_gap(low, width), _smallest_gap(high, width))
+        held = jnp.maximum(gap, least)
+        value = jnp.where(lower, low + width * held, high - width * held)
+        if isinstance(base, dist.Beta):
+            power = jnp.where(lower, base.concentration1, base.concentration0)
+            shown = jnp.where(lower, value, 1 - value)
+            log_slope += (power - 1) * jnp.where(gap < 1e-12, log_slope - jnp.log(shown), 0)  # there, gap = slope
+        log_slope += jnp.log(width)
+    elif isinstance(base, dist.Dirichlet):
+        log_value = jax.nn.log_softmax(jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, 1)]))
+        alpha = jnp.broadcast_to(base.concentration, log_value.shape)
+        log_density = jnp.sum(alpha * log_value - gammaln(alpha)) + jnp.sum(gammaln(alpha.sum(-1)))
+        return jnp.maximum(jnp.exp(log_value), _smallest_gap(jnp.zeros(()))), log_density
+    else:
+        transform = biject_to(distribution.support)
+        value = transform(x)
+        log_slope = transform.log_abs_det_jacobian(x, value)
+    return value, jnp.sum(distribution.log_prob(value)) + jnp.sum(log_slope)
+
+
+def _tail_power(base: dist.Distribution) -> Array | float:
+    """How fast the density of log(value) falls far out in its tail."""
+    return base.concentration if isinstance(base, dist.Gamma | dist.InverseGamma) else 1.0
+
+
+def unconstrain(distribution: dist.Distribution, kind: Kind, value: Array, chart: Chart) -> Array:
+    """The coordinates of `value`; finite even for a value that has rounded onto a bound."""
+    low, high = bounds(distribution)
+    tiny = _smallest_gap(jnp.zeros(()))
+    if kind is Kind.REAL:
+        return value
+    if kind in (Kind.ABOVE, Kind.BELOW):
+        gap, bound = (value - low, low) if kind is Kind.ABOVE else (high - value, high)
+        return jnp.log(jnp.clip(gap, _smallest_gap(bound), 1 / tiny))
+    if kind in (Kind.INTERVAL, Kind.PERIODIC):
+        lower = value - low < high - value
+        gap = jnp.where(lower, value - low, high - value) / (high - low)
+        gap = jnp.maximum(gap, _smallest_gap(jnp.where(lower, low, high), high - low))
+        gap, lower = turn_seam(gap, lower, -chart.turn) if kind is Kind.PERIODIC else (gap, lower)
+        return from_gap(gap, lower, chart.sharpness)
+    if isinstance(family(distribution), dist.Dirichlet):
+        log_value = jnp.log(jnp.maximum(value, tiny))
+        return log_value[..., :-1] - log_value[..., -1:]
+    return biject_to(distribution.support).inv(value)
+
+
+def at_limit(distribution: dist.Distribution, kind: Kind, value: Array) -> Array:
+    """Whether any element is about as near to a bound as floating point allows."""
+    if kind not in (Kind.ABOVE, Kind.BELOW, Kind.INTERVAL):
+        return jnp.zeros((), bool)
+    low, high = bounds(distribution)
+    width = high - low if kind is Kind.INTERVAL else 1.0
+    gaps = [(value - low, low)] * (kind is not Kind.BELOW) + [(high - value, high)] * (kind is not Kind.ABOVE)
+    return jnp.any(jnp.stack([gap / width < 10 * _smallest_gap(bound, width) for gap, bound in gaps]))

@@ -1,0 +1,251 @@
+"""A model traced for one call of a verb, and the density that it gives the engine."""
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+from jax.extend import core
+from jax.scipy.stats import norm
+
+from jaxev.errors import InputError, JaxevWarning
+from jaxev.model import supports, terms
+from jaxev.model.chart import Chart
+from jaxev.model.model import Model
+from jaxev.model.program import Program, dependencies, equations
+from jaxev.model.space import Parameters, Space, walk
+
+KEY_KIND = "philox4x32"  # compiles three times faster than JAX's default generator
+
+
+class Switches(NamedTuple):
+    """Which subset of the datasets is meant. These are run-time values, so all subsets share their compiled code."""
+
+    datasets: Any
+    # A coordinate that none of those datasets depends on integrates to 1, so it gets the easiest density: N(0, 1).
+    coordinates: Any
+
+
+class Evaluation(NamedTuple):
+    """The density at coordinates x. log L is -inf where the constraint fails, and NaN where the user's is."""
+
+    log_prior: Array
+    log_like: Array
+    grad_prior: Array
+    grad_like: Array  # zero if the likelihood has no gradient
+
+
+@jax.tree_util.register_pytree_node_class
+class Target:
+    """What compiled code needs of a model and a subset of its datasets."""
+
+    def __init__(self, density: Program, sampler: Program, switches: Switches, differentiable: bool) -> None:
+        self.density, self.sampler, self.switches, self.differentiable = density, sampler, switches, differentiable
+
+    def evaluate(self, x: Array, chart: Chart) -> Evaluation:
+        return self.density(x, chart, self.switches)
+
+    def draw(self, key: Array, chart: Chart) -> Array:
+        return self.sampler(key, chart, self.switches)
+
+    def tree_flatten(self) -> tuple[tuple[Any, ...], bool]:
+        return (self.density, self.sampler, self.switches), self.differentiable
+
+    @classmethod
+    def tree_unflatten(cls, differentiable: bool, children: tuple[Program, Program, Switches]) -> "Target":
+        return cls(*children, differentiable)
+
+
+class TracedModel:
+    """A model as it stands now. Creating one checks the model; nothing is sampled or compiled."""
+
+    def __init__(self, model: Model) -> None:
+        if not isinstance(model, Model):
+            raise InputError(f"Expected a jaxev.Model, not a {type(model).__name__}: jaxev.Model(prior, likelihood).")
+        self.model = model
+        self.space = Space(model.prior)
+        self.dimension = self.space.dimension
+        self.chart = Chart.neutral(self.dimension)
+        self.differentiable = True
+        # The sites that each dataset reads, that the constraint reads, and that each site's prior reads.
+        self.reads = {name: self._inspect(f"Dataset {name!r}", self._dataset(name)) for name in model.datasets}
+        self._constrained = self._inspect("The constraint", lambda p, _: model.log_likelihood(p, ()))
+        self._parents = self._site_parents()
+
+    def needs(self, datasets: Sequence[str]) -> tuple[str, ...]:
+        """The sites that the evidence of these datasets depends on."""
+        return self.ancestry(self._constrained.union(*(self.reads[name] for name in datasets)))
+
+    def ancestry(self, sites: frozenset[str]) -> tuple[str, ...]:
+        """These sites and all that their priors depend on."""
+        for name in reversed(self.space.sites):
+            sites |= self._parents[name] if name in sites else frozenset()
+        return tuple(name for name in self.space.sites if name in sites)
+
+    def switches(self, datasets: Sequence[str]) -> Switches:
+        needed = self.needs(datasets)
+        active = np.array([name in datasets for name in self.model.datasets])
+        return Switches(active, self.space.per_coordinate(lambda site: site.name in needed))
+
+    def target(self, datasets: Sequence[str]) -> Target:
+        return Target(*self._programs, self.switches(datasets), self.differentiable)
+
+    def log_density(self, x: Array, chart: Chart, switches: Switches) -> tuple[Array, Array]:
+        """log prior and log L. Unlike a `Target`, this can be differentiated with respect to the model's data."""
+        parts = self.space.split(x)
+        parameters, log_densities = self.space.constrain(parts, chart)
+        log_prior = jnp.zeros(())
+        for name, site in self.space.sites.items():
+            needed = jnp.all(site.take(switches.coordinates))
+            log_prior += jnp.where(needed, log_densities[name], jnp.sum(norm.logpdf(parts[name])))
+        log_like = jnp.zeros(())
+        for index, name in enumerate(self.model.datasets):
+            term = functools.partial(self.model.log_likelihood, datasets=[name])
+            always = len(self.model.datasets) == 1 and self.model.constraint is None
+            log_like += term(parameters) if always else _switched(switches.datasets[index], term, parameters)
+        return log_prior, log_like + self.model.log_likelihood(parameters, ())
+
+    def readout(self) -> Program:
+        """The map (x, key, chart, switches) → (parameters with derived ones, whether each site touches a bound)."""
+
+        def read(x: Array, key: Array, chart: Chart, switches: Switches) -> tuple[Parameters, dict[str, Array]]:
+            at_limit = {}
+
+            def choose(name: str, distribution: dist.Distribution) -> Array:
+                site = self.space.sites[name]
+                value, _ = supports.constrain(distribution, site.kind, site.take(x), site.chart(chart))
+                at_limit[name] = supports.at_limit(distribution, site.kind, value)
+                if all(name in self.needs([dataset]) for dataset in self.model.datasets):
+                    return value
+                return jnp.where(
+                    jnp.all(site.take(switches.coordinates)), value, self.space.sampler(key)(name, distribution)
+                )
+
+            parameters = walk(self.model.prior, choose)
+            derived = terms.call("derived function", self.model.derived, parameters) if self.model.derived else {}
+            if clash := parameters.keys() & derived.keys():
+                raise InputError(f"The derived quantity {min(clash)!r} has a parameter's name. Give it another.")
+            self.names = [*parameters, *derived]
+            return parameters | derived, at_limit
+
+        return Program.trace(read, self._origin, new_key(0), self.chart, self.switches(()))
+
+    def explain_fault(self, x: np.ndarray, chart: Chart, datasets: Sequence[str]) -> InputError:
+        """The error for a point at which the density is NaN or +inf."""
+        parameters, log_densities = self.space.constrain(self.space.split(jnp.asarray(x)), chart)
+        for dataset in datasets:
+            value = self.model.log_likelihood(parameters, [dataset])
+            if not value < jnp.inf:
+                shown = [name for name in parameters if name in self.reads[dataset]]
+                point = ", ".join(f"{n} = {np.array2string(np.asarray(parameters[n]), threshold=8)}" for n in shown)
+                cure = (
+                    'If the prior should not reach there, add a constraint; if L is zero there, pass nan="zero" to Model.'
+                    if jnp.isnan(value)
+                    else "A likelihood must be finite; for one that is zero, return -inf."
+                )
+                return InputError(
+                    f"The log-likelihood of dataset {dataset!r} is {value} at {point or 'every point'}. {cure}"
+                )
+        broken = [name for name, value in log_densities.items() if not jnp.isfinite(value)]
+        return InputError(
+            f"The prior of {terms.listing(broken or self.space.sites)} gives no finite density to its own draws. Check "
+            "its arguments: finite bounds in the right order, and positive scales."
+        )
+
+    @property
+    def _origin(self) -> np.ndarray:
+        return np.zeros(self.dimension)
+
+    @functools.cached_property
+    def _programs(self) -> tuple[Program, Program]:
+        def draw(key: Array, chart: Chart, switches: Switches) -> Array:
+            x = self.space.draw(key, chart)
+            return jnp.where(switches.coordinates, x, jax.random.normal(jax.random.fold_in(key, x.size), x.shape))
+
+        arguments = self.chart, self.switches(())
+        derive = _reverse_mode if self.differentiable else _no_gradient
+        try:
+            density = Program.trace(functools.partial(self._evaluate, derive), self._origin, *arguments)
+        except (ValueError, NotImplementedError):  # what JAX raises for a while_loop, or a primitive with no rule
+            self.differentiable = False
+            density = Program.trace(functools.partial(self._evaluate, _no_gradient), self._origin, *arguments)
+        return density, Program.trace(draw, new_key(0), *arguments)
+
+    def _evaluate(self, derive: Callable[..., Evaluation], x: Array, chart: Chart, switches: Switches) -> Evaluation:
+        return derive(lambda x: self.log_density(x, chart, switches), x)
+
+    def _dataset(self, name: str) -> Callable[[Parameters, Any], Array]:
+        return lambda parameters, _: terms.log_likelihood(name, self.model.likelihood[name], parameters)
+
+    def _trace(self, function: Callable[[Parameters, dict[str, Array]], Any]) -> tuple[Any, list[frozenset[str]]]:
+        """The trace of a function of the parameters and their log priors, and the sites that each result reads."""
+        names = list(self.space.sites)
+
+        def of_parts(*parts: Array) -> Any:
+            return function(*self.space.constrain(dict(zip(names, parts, strict=True)), self.chart))
+
+        closed = jax.make_jaxpr(of_parts)(*(np.zeros(site.free_shape) for site in self.space.sites.values()))
+        sources = dependencies(closed.jaxpr)
+        results = [() if isinstance(v, core.Literal) else sources.get(v, ()) for v in closed.jaxpr.outvars]
+        return closed, [frozenset(names[index] for index in result) for result in results]
+
+    def _site_parents(self) -> dict[str, frozenset[str]]:
+        if not callable(self.model.prior):
+            return dict.fromkeys(self.space.sites, frozenset())
+        _, parents = self._trace(lambda _, log_densities: [log_densities[name] for name in self.space.sites])
+        return dict(zip(self.space.sites, parents, strict=True))
+
+    def _inspect(self, owner: str, function: Callable[[Parameters, Any], Array]) -> frozenset[str]:
+        """Check one of the user's functions, and return the sites that it reads."""
+        closed, (reads,) = self._trace(function)
+        callbacks = [eqn for eqn in equations(closed.jaxpr) if eqn.primitive.name == "pure_callback"]
+        self.differentiable &= not callbacks
+        if any(callback.outvars[0].aval.dtype != np.uint16 for callback in callbacks):  # type: ignore[attr-defined]
+            raise InputError(
+                f"{owner} calls jax.pure_callback, which can lose float64 inside a loop. Wrap the plain Python "
+                "function in jaxev.numpy_likelihood instead."
+            )
+        used = {atom for equation in closed.jaxpr.eqns for atom in equation.invars if isinstance(atom, core.Var)}
+        data = [value for var, value in zip(closed.jaxpr.constvars, closed.consts, strict=True) if var in used]
+        if jax.config.jax_enable_x64 and any(_is_rounded(value) for value in data):  # type: ignore[attr-defined]
+            warnings.warn(
+                f"{owner}, or the prior, uses an array that is already rounded to float32. Keep data in NumPy "
+                'float64, or call jax.config.update("jax_enable_x64", True) before creating it.',
+                JaxevWarning,
+                stacklevel=2,
+            )
+        return reads
+
+
+def new_key(seed: int) -> Array:
+    return jax.random.key(seed, impl=KEY_KIND)
+
+
+def _switched(on: Array, term: Callable[[Parameters], Array], parameters: Parameters) -> Array:
+    """`term(parameters)` or zero. The term's data enter the branch as operands, where they can be hoisted."""
+    program = Program.trace(lambda: term(parameters))
+    return jax.lax.cond(on, Program.run, lambda _: jnp.zeros(()), program)
+
+
+def _is_rounded(value: Any) -> bool:
+    """Whether a float32 array holds anything but short binary fractions, which lose nothing."""
+    if isinstance(value, jax.core.Tracer) or value.dtype != np.float32:
+        return False
+    return bool(np.any(np.array(value).reshape(-1).view(np.uint32) & 0xFF))
+
+
+def _reverse_mode(density: Callable[[Array], tuple[Array, Array]], x: Array) -> Evaluation:
+    (log_prior, log_like), pull_back = jax.vjp(density, x)
+    # A zero cotangent would still run through the likelihood, so the prior is differentiated on its own.
+    grad_prior = jax.grad(lambda x: density(x)[0])(x)
+    (grad_like,) = pull_back((jnp.zeros(()), jnp.ones(())))
+    return Evaluation(log_prior, log_like, grad_prior, grad_like)
+
+
+def _no_gradient(density: Callable[[Array], tuple[Array, Array]], x: Array) -> Evaluation:
+    return Evaluation(*density(x), jnp.zeros_like(x), jnp.zeros_like(x))

@@ -1,0 +1,79 @@
+"""Calls to the user's functions, with their common slips put into words."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxev.errors import InputError
+from jaxev.model.space import Parameters
+
+_NEEDS_A_NUMBER = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+    jax.errors.NonConcreteBooleanIndexError,
+)
+
+
+def listing(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names)) or "nothing"
+
+
+class _Parameters(dict[str, Array]):
+    role = ""
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise InputError(
+            f"The {self.role} reads {name!r}, but the prior has only {listing(self)}. Correct the name, or add it to "
+            "the prior."
+        )
+
+
+def call(role: str, function: Callable[[Parameters], Any], parameters: Parameters) -> Any:
+    """`function(parameters)`, where `role` says in an error whose function it is."""
+    named = _Parameters(parameters)
+    named.role = role
+    try:
+        return function(named)
+    except InputError:
+        raise
+    except _NEEDS_A_NUMBER as error:
+        raise InputError(
+            f"The {role} uses NumPy, `math` or a Python `if`, `and` or `or` on a parameter, which JAX cannot trace. "
+            "Use jax.numpy, jnp.where, & and |, or wrap a plain Python likelihood in jaxev.numpy_likelihood."
+        ) from error
+    except Exception as error:
+        raise InputError(f"The {role} raised {type(error).__name__}: {error}") from error
+
+
+def _scalar(role: str, function: Callable[[Parameters], Any], parameters: Parameters, cure: str) -> Array:
+    value = call(role, function, parameters)
+    try:
+        value = jnp.asarray(value)
+    except (TypeError, ValueError):
+        raise InputError(f"The {role} returns {type(value).__name__}. It must return one number.") from None
+    if value.size != 1:
+        raise InputError(f"The {role} returns an array of shape {value.shape}, not a scalar. Reduce it with {cure}.")
+    return value.reshape(())
+
+
+def log_likelihood(dataset: str, function: Callable[[Parameters], Any], parameters: Parameters) -> Array:
+    role = f"likelihood of dataset {dataset!r}"
+    value = _scalar(role, function, parameters, "jnp.sum")
+    if value.dtype.kind in "bc":
+        raise InputError(f"The {role} returns a {value.dtype} value. It must return log L, a real number.")
+    return value.astype(float)
+
+
+def total_log_likelihood(datasets: Mapping[str, Callable[[Parameters], Any]], parameters: Parameters) -> Array:
+    return sum((log_likelihood(name, function, parameters) for name, function in datasets.items()), jnp.zeros(()))
+
+
+def is_allowed(constraint: Callable[[Parameters], Any], parameters: Parameters) -> Array:
+    value = _scalar("constraint", constraint, parameters, "jnp.all")
+    if value.dtype != bool:
+        raise InputError(f"The constraint returns a {value.dtype} value. It must be true or false, like p['x'] > 0.")
+    return value

@@ -1,0 +1,1 @@
+"""The engine: sweep, ladder, scout, references, integration, diagnostics and driver."""
