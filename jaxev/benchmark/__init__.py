@@ -1,0 +1,1 @@
+"""Problems with known evidences, and a rival sampler to race on them."""

@@ -1,0 +1,74 @@
+import jax
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from jaxev.benchmark import problems
+from jaxev.benchmark.problems import SPEED_PROBLEMS
+
+# Each problem's dimension and log Z, as usually quoted.
+QUOTED = {
+    "gauss10": (10, -10 * np.log(20)),
+    "gauss50": (50, -50 * np.log(20)),
+    "gauss200": (200, -200 * np.log(20)),
+    "banana8": (8, -8 * np.log(40)),
+    "mixture10": (10, -10 * np.log(20)),
+    "eggbox2": (2, 235.856),
+    "shells10": (10, -14.5905),
+    "loggamma10": (10, -10 * np.log(60)),
+    "loggamma30": (30, -30 * np.log(60)),
+    "funnel10": (10, -39.3372),
+    "spike20": (20, np.log(101)),
+}
+
+
+@pytest.mark.parametrize("name", SPEED_PROBLEMS)
+def test_truth_is_the_quoted_figure(name):
+    problem, (dimension, log_z) = SPEED_PROBLEMS[name](), QUOTED[name]
+    assert problem.model.flat().dimension == dimension
+    assert problem.truth == pytest.approx(log_z, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [problems.gauss(2), problems.banana(2), problems.mixture(2), problems.eggbox(), problems.shells(2)],
+    ids=["gauss", "banana", "mixture", "eggbox", "shells"],
+)
+def test_truth_in_a_plane_is_the_mean_likelihood_on_a_grid(problem):
+    box = problem.model.prior["x"].base_dist
+    axis = box.low + (box.high - box.low) * (np.arange(1500) + 0.5) / 1500
+    points = np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 2)
+    log_l = jax.jit(jax.vmap(problem.model.log_likelihood))({"x": points})
+    assert special.logsumexp(np.asarray(log_l)) - np.log(len(points)) == pytest.approx(problem.truth, abs=1e-6)
+
+
+def scipy_loggamma(x):
+    g, n = stats.loggamma(1).pdf, stats.norm.pdf
+    mixed = (g(x[0] - 10) + g(x[0] + 10)) * (n(x[1] - 10) + n(x[1] + 10)) / 4
+    return np.log(mixed * g(x[2:6] - 10).prod() * n(x[6:] - 10).prod())
+
+
+def scipy_funnel(v, x):
+    return stats.norm.logpdf(v) + stats.norm.logpdf(x, 0, np.exp(v)).sum()
+
+
+def scipy_spike(x):
+    return np.log(stats.norm.pdf(x, 0, 0.1).prod() + 100 * stats.norm.pdf(x, 0, 0.01).prod())
+
+
+@pytest.mark.parametrize(
+    ("name", "expected", "point"),
+    [
+        ("loggamma10", scipy_loggamma, {"x": np.r_[-9.0, -11.0, np.linspace(8, 11, 8)]}),
+        ("funnel10", scipy_funnel, {"v": 0.7, "x": np.linspace(-2, 3, 9)}),
+        ("spike20", scipy_spike, {"x": np.linspace(-0.04, 0.04, 20)}),
+    ],
+)
+def test_likelihood_is_the_density_that_scipy_gives(name, expected, point):
+    assert jax.jit(SPEED_PROBLEMS[name]().model.log_likelihood)(point) == pytest.approx(expected(**point))
+
+
+@pytest.mark.parametrize("build", [problems.gauss, problems.mixture])
+def test_instances_repeat_and_differ(build):
+    first, again, other = (build(3, instance).model.log_likelihood({"x": np.ones(3)}) for instance in (0, 0, 1))
+    assert first == again != other
