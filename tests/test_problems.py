@@ -1,10 +1,16 @@
+import runpy
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
 from scipy import special, stats
 
+import jaxev
 from jaxev.benchmark import problems
+from jaxev.benchmark.logit import LogitBox
 from jaxev.benchmark.problems import SPEED_PROBLEMS
+from jaxev.benchmark.smc import tempered_smc
 
 # Each problem's dimension and log Z, as usually quoted.
 QUOTED = {
@@ -72,3 +78,44 @@ def test_likelihood_is_the_density_that_scipy_gives(name, expected, point):
 def test_instances_repeat_and_differ(build):
     first, again, other = (build(3, instance).model.log_likelihood({"x": np.ones(3)}) for instance in (0, 0, 1))
     assert first == again != other
+
+
+def test_logit_box_spreads_one_vector_over_the_parameters():
+    box, x = LogitBox(problems.funnel(3).model), np.array([0.3, -0.1, 0.2])
+    v, *others = (2 * special.expit(x) - 1) * [6, 30, 30]
+    assert box.log_likelihood(x) == pytest.approx(scipy_funnel(v, others))
+    assert box.log_prior(x) == pytest.approx(stats.logistic.logpdf(x).sum())
+
+
+def test_rival_sampler_finds_a_known_evidence():
+    problem = problems.gauss(3)
+    box = LogitBox(problem.model)
+    runs = [tempered_smc(box, seed, particles=500) for seed in range(8)]
+    assert np.mean([run.log_z for run in runs]) == pytest.approx(problem.truth, abs=0.1)
+    assert runs[0] == tempered_smc(box, 0, particles=500) != runs[1]
+
+
+def script(name):
+    return runpy.run_path(Path(__file__).parents[1] / "benchmarks" / f"{name}.py")
+
+
+@pytest.mark.parametrize(("errors", "work"), [([-0.01, 0.01], 1), ([-0.1, 0.1], 25), ([0.1, 0.1], 5)])
+def test_extra_work_divides_bias_and_variance(errors, work):
+    assert script("speed")["work_to_target"](errors) == pytest.approx(work)
+
+
+def test_kepler_solver_and_its_derivative():
+    solve = script("published")["solve_kepler"]
+    anomaly, e = np.meshgrid(np.linspace(-20, 20, 401), [0, 0.3, 0.9, 0.99])
+    mean_anomaly = anomaly - e * np.sin(anomaly)
+    # Along this tangent the eccentric anomaly and the eccentricity both grow at unit rate.
+    tangent = 1 - e * np.cos(anomaly) - np.sin(anomaly), np.ones_like(e)
+    values, slopes = jax.jit(lambda *point: jax.jvp(solve, point, tangent))(mean_anomaly, e)
+    np.testing.assert_allclose(values, [np.sin(anomaly), np.cos(anomaly)], atol=1e-10)
+    np.testing.assert_allclose(slopes, [np.cos(anomaly), -np.sin(anomaly)], atol=1e-7)
+
+
+def test_missing_data_names_the_file_its_origin_and_the_cure(monkeypatch, tmp_path):
+    monkeypatch.setenv("JAXEV_DATA", str(tmp_path))
+    with pytest.raises(jaxev.InputError, match=r"sonar/sonar\.csv.*UCI.*JAXEV_DATA"):
+        script("published")["PUBLISHED"]["sonar"].build()
