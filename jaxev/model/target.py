@@ -103,12 +103,16 @@ class TracedModel:
         for name, site in self.space.sites.items():
             needed = jnp.all(site.take(switches.coordinates))
             log_prior += jnp.where(needed, log_densities[name], jnp.sum(norm.logpdf(parts[name])))
+        return log_prior, self.log_likelihood(parameters, switches)
+
+    def log_likelihood(self, parameters: Parameters, switches: Switches) -> Array:
+        """log L of the datasets that are switched on; -inf where the constraint fails."""
         log_like = jnp.zeros(())
         for index, name in enumerate(self.model.datasets):
             term = functools.partial(self.model.log_likelihood, datasets=[name])
             always = len(self.model.datasets) == 1 and self.model.constraint is None
             log_like += term(parameters) if always else _switched(switches.datasets[index], term, parameters)
-        return log_prior, log_like + self.model.log_likelihood(parameters, ())
+        return log_like + self.model.log_likelihood(parameters, ())
 
     def readout(self) -> Program:
         """The map (x, key, chart, switches) → (parameters with derived ones, whether each site touches a bound)."""
