@@ -15,10 +15,11 @@ from jax.scipy.stats import norm
 
 from jaxev.errors import InputError, JaxevWarning
 from jaxev.model import supports, terms
-from jaxev.model.chart import Chart
+from jaxev.model.chart import Chart, Edges
 from jaxev.model.model import Model
 from jaxev.model.program import Program, dependencies, equations
 from jaxev.model.space import Parameters, Space, walk
+from jaxev.model.supports import Kind
 
 KEY_KIND = "philox4x32"  # compiles three times faster than JAX's default generator
 
@@ -91,6 +92,12 @@ class TracedModel:
         needed = self.needs(datasets)
         active = np.array([name in datasets for name in self.model.datasets])
         return Switches(active, self.space.per_coordinate(lambda site: site.name in needed))
+
+    def edges(self, datasets: Sequence[str]) -> Edges:
+        needed = self.switches(datasets).coordinates
+        periodic = self.space.per_coordinate(lambda site: site.kind is Kind.PERIODIC)
+        bounded = periodic | self.space.per_coordinate(lambda site: site.kind is Kind.INTERVAL)
+        return Edges(bounded & needed, periodic & needed)
 
     def target(self, datasets: Sequence[str]) -> Target:
         return Target(*self._programs, self.switches(datasets), self.differentiable)

@@ -1,0 +1,134 @@
+"""A small normalising flow that straightens bananas and funnels.
+
+It is one coupling layer whose split is learned. A few *drivers*, linear functions of x, each stand in for one
+coordinate; every other coordinate is shifted by a quadratic in the drivers and scaled by an exponential of them.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxev.gaussian.climb import climb
+from jaxev.tempering.compiled import select
+
+MAX_DRIVERS = 8
+REACH = 5.0  # the scale stops changing this many widths from the centre
+LEAST_GAIN = 0.1  # in held-out log density, for each driver
+TRAINING_STEPS = 60
+
+
+class Coefficients(NamedTuple):
+    """One row for each driver."""
+
+    drivers: Any
+    linear: Any
+    quadratic: Any
+    stretch: Any
+
+
+class Flow(NamedTuple):
+    """A bijection between x, the chart's coordinates, and y, where the mixture lives. Without drivers, y = x."""
+
+    centre: Any
+    scale: Any
+    pivots: Any  # one-hot rows: the coordinate that each driver stands in for; zero for a driver not in use
+    coefficients: Coefficients
+    unmix: Any  # the inverse of `mixing`
+    log_jacobian: Any  # the constant part of log |dx / dy|
+
+    @staticmethod
+    def identity(dimension: int) -> "Flow":
+        rows = np.zeros((max(1, min(MAX_DRIVERS, dimension - 1)), dimension))
+        coefficients = Coefficients(rows, rows, rows, rows)
+        return Flow(np.zeros(dimension), np.ones(dimension), rows, coefficients, np.eye(len(rows)), np.zeros(()))
+
+    def to_x(self, y: Array) -> tuple[Array, Array]:
+        """x, and log |dx / dy|."""
+        return jax.lax.cond(jnp.any(self.pivots), self._bend, _unchanged, y)
+
+    def to_y(self, x: Array) -> tuple[Array, Array]:
+        """y, and log |dx / dy|."""
+        return jax.lax.cond(jnp.any(self.pivots), self._straighten, _unchanged, x)
+
+    def with_coefficients(self, coefficients: Coefficients) -> "Flow":
+        used, driven = self.pivots.sum(1)[:, None], 1 - self.pivots.sum(0)
+        coefficients = Coefficients(used * coefficients.drivers, *(used * driven * c for c in coefficients[1:]))
+        mixing = self.pivots @ coefficients.drivers.T + jnp.diag(1 - used[:, 0])
+        log_jacobian = jnp.sum(jnp.log(self.scale)) - jnp.linalg.slogdet(mixing)[1]
+        return self._replace(coefficients=coefficients, unmix=jnp.linalg.inv(mixing), log_jacobian=log_jacobian)
+
+    def _shift_and_stretch(self, u: Array) -> tuple[Array, Array]:
+        _, linear, quadratic, stretch = self.coefficients
+        return u @ linear + (u * u - 1) @ quadratic, jnp.clip(u, -REACH, REACH) @ stretch
+
+    def _straighten(self, x: Array) -> tuple[Array, Array]:
+        z = (x - self.centre) / self.scale
+        u = z @ self.coefficients.drivers.T
+        shift, stretch = self._shift_and_stretch(u)
+        y = (1 - self.pivots.sum(0)) * (z - shift) * jnp.exp(-stretch) + u @ self.pivots
+        return y, self.log_jacobian + stretch.sum(-1)
+
+    def _bend(self, y: Array) -> tuple[Array, Array]:
+        u = y @ self.pivots.T
+        shift, stretch = self._shift_and_stretch(u)
+        z = (1 - self.pivots.sum(0)) * (y * jnp.exp(stretch) + shift)
+        z += (u - z @ self.coefficients.drivers.T) @ self.unmix @ self.pivots
+        return self.centre + self.scale * z, self.log_jacobian + stretch.sum(-1)
+
+
+def _unchanged(points: Array) -> tuple[Array, Array]:
+    return points, jnp.zeros(points.shape[:-1], points.dtype)
+
+
+def fit_flow(blank: Flow, x: Array, held_out: Array) -> Flow:
+    """Add drivers, one at a time, while each makes the held-out samples more Gaussian."""
+    start = blank._replace(centre=x.mean(0), scale=x.std(0), pivots=jnp.zeros_like(blank.pivots))
+    start = start.with_coefficients(blank.coefficients)
+
+    def grow(carry: tuple[Flow, Array, Array, Array]) -> tuple[Flow, Array, Array, Array]:
+        flow, cost, row, _ = carry
+        pivot = jax.nn.one_hot(_best_driver(flow, x), x.shape[1], dtype=x.dtype)
+        drivers = flow.coefficients.drivers.at[row].set(pivot)
+        grown = _train(flow._replace(pivots=flow.pivots.at[row].set(pivot)), flow.coefficients._replace(drivers=drivers), x)
+        grown_cost = _cost(grown, held_out)
+        better = grown_cost < cost - LEAST_GAIN
+        return select(better, grown, flow), grown_cost, row + 1, better
+
+    rows = blank.pivots.shape[0]
+    first = start, _cost(start, held_out), jnp.array(0), jnp.array(True)
+    return jax.lax.while_loop(lambda carry: carry[3] & (carry[2] < rows), grow, first)[0]
+
+
+def _cost(flow: Flow, x: Array) -> Array:
+    """Minus the mean log density of the samples, up to a constant, under the best Gaussian in y."""
+    y, log_jacobian = flow._straighten(x)
+    y -= y.mean(0)
+    return jnp.sum(jnp.log(jnp.diagonal(jnp.linalg.cholesky(y.T @ y / len(y))))) + log_jacobian.mean()
+
+
+def _train(flow: Flow, start: Coefficients, x: Array) -> Flow:
+    def unpack(vector: Array) -> Flow:
+        # A first step of unit length would be far too long.
+        return flow.with_coefficients(Coefficients(*(jnp.stack(start) + 0.1 * vector.reshape(4, *start.drivers.shape))))
+
+    score = jax.value_and_grad(lambda vector: -_cost(unpack(vector), x))
+    return unpack(climb(score, jnp.zeros(4 * start.drivers.size), TRAINING_STEPS).position)
+
+
+def _best_driver(flow: Flow, x: Array) -> Array:
+    """The free coordinate whose square, or whose effect on the others' scales, would explain most."""
+
+    def standardised(values: Array) -> Array:
+        return (values - values.mean(0)) / values.std(0)
+
+    z, y = standardised(x), standardised(flow._straighten(x)[0])
+    count, driven = len(x), 1 - flow.pivots.sum(0)
+    bends = standardised(z**2 - z * jnp.mean(z**3, axis=0))
+    covariances = y.T @ bends / count
+    explained = jnp.sum(covariances * jnp.linalg.solve(y.T @ y / count, covariances), axis=0)
+    stretches = (jnp.log(y**2 + 1e-6).T @ z / count / 2) * driven[:, None] * (1 - jnp.eye(len(driven)))
+    gain = -jnp.log1p(-jnp.minimum(explained, 0.9999)) / 2 + jnp.sum(stretches**2, axis=0)
+    return jnp.argmax(jnp.where(driven > 0, gain, -1))

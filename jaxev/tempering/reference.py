@@ -1,0 +1,41 @@
+"""The normalised density at the foot of the ladder."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxev.model.chart import Chart
+from jaxev.tempering.flow import Flow
+from jaxev.tempering.mixture import Component, Mixture
+
+
+class Reference(NamedTuple):
+    """The mixture's points y pass through the flow to x, and through the chart to the parameters."""
+
+    chart: Chart
+    flow: Flow
+    mixture: Mixture
+
+    @staticmethod
+    def blank(dimension: int) -> "Reference":
+        capacity = 128 if dimension <= 12 else 32 if dimension <= 64 else 8 if dimension <= 512 else 2
+        return Reference(Chart.neutral(dimension), Flow.identity(dimension), Mixture.unit(dimension, capacity))
+
+    def log_density(self, x: Array) -> Array:
+        y, log_jacobian = self.flow.to_y(x)
+        return self.mixture.log_density(y) - log_jacobian
+
+
+def carried(component: Component, mapping: Callable[[Array], Array]) -> Component:
+    """The component's image under a map, linearised at its mean."""
+    mean, factor = jax.vmap(lambda row: jax.jvp(mapping, (component.mean,), (row,)), out_axes=(None, 0))(component.factor)
+    return component._replace(
+        mean=mean,
+        factor=factor,
+        whitener=jnp.linalg.inv(factor),
+        log_volume=jnp.linalg.slogdet(factor)[1],
+        dense=jnp.array(True),
+    )
