@@ -1,0 +1,145 @@
+"""The Gaussian (Fisher) approximation to an evidence."""
+
+import functools
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxev.errors import JaxevWarning
+from jaxev.gaussian import parameters, survey
+from jaxev.gaussian.arrays import row
+from jaxev.gaussian.audit import TOLERANCE
+from jaxev.gaussian.host import Host
+from jaxev.gaussian.modes import Total
+from jaxev.model.model import Model
+from jaxev.model.precision import arithmetic
+from jaxev.model.target import TracedModel
+
+MAX_DIMENSION = 2000  # beyond this, dense Hessians take gigabytes and minutes
+
+_CURE = "Use jaxev.evidence, which assumes no shape."
+
+
+@dataclass(frozen=True, eq=False)
+class Laplace:
+    """The Gaussian approximation to a posterior and its evidence.
+
+    Attributes
+    ----------
+    log_z
+        The log evidence, summed over separate peaks.
+    peak
+        The free parameters at the posterior's peak; with several peaks, at the one that holds most mass.
+    fisher
+        -∇² log L there, in the user's own parameters. It leaves out the prior, and may be singular.
+    names
+        The labels of the rows of `fisher` and `covariance`, such as "w[2]".
+    covariance
+        That of the Gaussian which stands for the posterior, prior and bounds included.
+    chi2
+        The least value of -2 log L - 2 log prior, counting only the priors of parameters that one dataset alone reads.
+        NaN if that has no smooth minimum.
+    reliable, warnings
+        Whether `log_z` passed its checks, and why not.
+    """
+
+    log_z: float
+    peak: dict[str, Any]
+    fisher: np.ndarray
+    names: tuple[str, ...]
+    covariance: np.ndarray
+    chi2: float
+    reliable: bool
+    warnings: tuple[str, ...]
+
+
+def laplace(model: Model, seed: int = 0) -> Laplace:
+    """Expand log L to second order at each peak of the posterior, and integrate that against the prior.
+
+    The result is exact for a Gaussian likelihood and normal priors. When it is not to be trusted, `reliable` is false
+    and a `JaxevWarning` says why. `seed` chooses the starts of the search and the draws of the checks.
+    """
+    with arithmetic():
+        result = fit_gaussian(TracedModel(model), model.datasets, seed)
+    if not result.reliable:
+        warnings.warn(" ".join(result.warnings), JaxevWarning, stacklevel=2)
+    return result
+
+
+@np.errstate(all="ignore")  # as in JAX, infinities and NaN are values here, and are dealt with where they matter
+def fit_gaussian(
+    traced: TracedModel, datasets: tuple[str, ...], seed: int, log_prior_mass: float | None = None
+) -> Laplace:
+    """`laplace` for some of the datasets, in the precision of the caller, without a Python warning.
+
+    `log_prior_mass` is the log of the prior mass that the constraint leaves; by default it is estimated from draws.
+    """
+    if traced.dimension == 0:
+        return _without_parameters(traced, datasets)
+    if traced.dimension > MAX_DIMENSION:
+        return _failure(traced, f"The Gaussian estimate is limited to {MAX_DIMENSION:,} free parameters.")
+    host, rng = _host(traced, seed), np.random.default_rng(seed % 2**64)
+    surface = host.surface(datasets)
+    findings = survey.find_peaks(host, surface, datasets, rng)
+    if findings is None:
+        return _failure(traced, "The likelihood is zero, or the constraint fails, at every prior draw that was tried.")
+
+    findings, wall_error = survey.reweigh(surface, findings, rng)
+    total = Total.of(findings)
+    mass_error = 0.0
+    if log_prior_mass is None:
+        log_prior_mass, mass_error = (0.0, 0.0) if traced.model.constraint is None else host.log_prior_mass
+    tails = 0.0 if total.lost else survey.unexplained_mass(surface, findings, total, rng)
+    doubts = tuple(f"{doubt} {_CURE}" for doubt in _doubts(total, tails, wall_error, mass_error))
+    peak, fisher, covariance = parameters.describe(host, surface, row(findings.mode, np.argmax(total.shares)))
+    return Laplace(
+        log_z=float(total.log_z - log_prior_mass),
+        peak=parameters.by_name(traced.space, peak),
+        fisher=fisher,
+        names=parameters.labels(traced.space),
+        covariance=covariance,
+        chi2=survey.least_chi2(host, surface, findings),
+        reliable=not doubts,
+        warnings=doubts,
+    )
+
+
+@functools.lru_cache(maxsize=1)  # a TracedModel is one moment of a model, so its subsets can share one trace
+def _host(traced: TracedModel, seed: int) -> Host:
+    return Host(traced, seed)
+
+
+def _doubts(total: Total, tails: float, wall_error: float, mass_error: float) -> Iterator[str]:
+    if total.lost:
+        yield "The search found no smooth peak: the highest point lies on a wall, a step or a kink, or was not reached."
+    elif total.rival:
+        yield "Some searches ended high up without reaching a smooth peak, so the Gaussian estimate may miss mass."
+    if total.misshapen:
+        yield "The posterior is not Gaussian: it is skewed, flat-topped, or a ridge that bends or changes width."
+    elif tails > TOLERANCE / 2:
+        yield "The posterior is not Gaussian: it holds mass far from its peak, in heavy tails or a broad base."
+    elif total.lonely:
+        yield "The posterior has several peaks, and some were found only once, so there may be more."
+    if total.inexact:
+        yield "The integral of the Gaussian against the prior is inexact, through rounding or an extreme prior."
+    if wall_error > TOLERANCE / 4:
+        yield "The constraint, or a region of zero likelihood, cuts away more of the Gaussian than can be measured."
+    if mass_error > TOLERANCE / 4:
+        yield "The constraint leaves too little of the prior for its mass to be measured by drawing from it."
+
+
+def _without_parameters(traced: TracedModel, datasets: tuple[str, ...]) -> Laplace:
+    log_z = float(traced.model.log_likelihood(traced.space.constrain({}, traced.chart)[0], datasets))
+    if not log_z < np.inf:
+        raise traced.explain_fault(np.zeros(0), traced.chart, datasets)
+    return Laplace(log_z, {}, np.zeros((0, 0)), (), np.zeros((0, 0)), -2 * log_z, True, ())
+
+
+def _failure(traced: TracedModel, reason: str) -> Laplace:
+    names = parameters.labels(traced.space)
+    matrix = np.broadcast_to(np.nan, (len(names), len(names)))
+    peak = parameters.by_name(traced.space, matrix[0])
+    return Laplace(np.nan, peak, matrix, names, matrix, np.nan, False, (f"{reason} {_CURE}",))
