@@ -12,9 +12,10 @@ from blackjax.smc.base import extend_params
 from blackjax.smc.tuning.from_particles import particles_covariance_matrix
 from jax import Array
 
+from jaxev.arrays import COMPILER_OPTIONS
 from jaxev.benchmark.logit import LogitBox
 from jaxev.model.flat import Flat
-from jaxev.model.precision import COMPILER_OPTIONS, arithmetic
+from jaxev.model.precision import arithmetic
 
 TARGET_ESS = 0.75
 TARGET_ACCEPTANCE = 0.75

@@ -6,9 +6,9 @@ within 1 / sharpness of either bound; as the sharpness falls to zero it becomes 
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
+
+from jaxev.arrays import Array, branch, epsilon, xp
 
 MAX_SHARPNESS = 1e6
 
@@ -33,44 +33,50 @@ class Edges(NamedTuple):
 
 def gap_to_bound(x: Array, sharpness: Array) -> tuple[Array, Array]:
     """The distance to the nearer bound, which is the lower where x < 0, as a share of the range; and log |slope|."""
-    inward = jnp.where(x < 0, x, -x)
+    inward = xp.where(x < 0, x, -x)
     near, far = inward + sharpness / 2, inward - sharpness / 2
-    above = jnp.where(near > 0, near, 0)
-    soft_near = above + jnp.log1p(jnp.exp(near - 2 * above))
-    soft_far = jnp.log1p(jnp.exp(far))
-    log_slope = jnp.log(-jnp.expm1(-sharpness) / sharpness) + near - soft_near - soft_far
-    return (soft_near - soft_far) / sharpness, log_slope
+    # The gap is softplus(near) - softplus(far), arranged to need few logarithms, which are the sweep's main cost.
+    above, wall = xp.where(near > 0, near, 0), -xp.expm1(-sharpness)
+    small, tail = xp.exp(near - 2 * above), xp.exp(far)
+    gap = above + xp.log1p((small - tail) / (1 + tail))
+    return gap / sharpness, xp.log(wall / sharpness) + near - above - xp.log((1 + small) * (1 + tail))
 
 
 def from_gap(gap: Array, lower: Array, sharpness: Array) -> Array:
     """The inverse of `gap_to_bound`; `lower` says which bound the gap is measured from."""
-    scaled = jnp.maximum(gap, jnp.finfo(gap.dtype).tiny) * sharpness
-    inward = scaled + jnp.log(-jnp.expm1(-scaled)) - sharpness / 2 - jnp.log1p(-jnp.exp(scaled - sharpness))
-    return jnp.where(lower, inward, -inward)
+    scaled = xp.maximum(gap, xp.finfo(gap.dtype).tiny) * sharpness
+    inward = scaled + xp.log(-xp.expm1(-scaled)) - sharpness / 2 - xp.log1p(-xp.exp(scaled - sharpness))
+    return xp.where(lower, inward, -inward)
 
 
 def turn_seam(gap: Array, lower: Array, turn: Array) -> tuple[Array, Array]:
     """The same point, seen from a seam that lies `turn` further back round the circle."""
-    share = (jnp.where(lower, gap, 1 - gap) + turn) % 1
-    return jnp.where(turn == 0, gap, jnp.minimum(share, 1 - share)), jnp.where(turn == 0, lower, share < 0.5)
+    share = xp.where(lower, gap, 1 - gap) + turn
+    share -= xp.floor(share)
+    return xp.where(turn == 0, gap, xp.minimum(share, 1 - share)), xp.where(turn == 0, lower, share < 0.5)
 
 
 def rechart(x: Array, edges: Edges, old: Chart, new: Chart) -> Array:
     """The coordinates that the points `x` of one chart have in another."""
     gap, lower = turn_seam(gap_to_bound(x, old.sharpness)[0], x < 0, old.turn - new.turn)
-    return jnp.where(edges.bounded, from_gap(gap, lower, new.sharpness), x)
+    return xp.where(edges.bounded, from_gap(gap, lower, new.sharpness), x)
 
 
 def fit_chart(x: Array, edges: Edges, old: Chart) -> Chart:
     """The chart that is straight wherever the samples `x` lie, with every seam opposite them."""
     gap, lower = gap_to_bound(x, old.sharpness)[0], x < 0
-    angle = 2 * jnp.pi * jnp.where(lower, gap, -gap)
-    sine, cosine = jnp.sin(angle).mean(0), jnp.cos(angle).mean(0)
-    turn = jnp.where(edges.periodic & (sine**2 + cosine**2 > 0.03), jnp.arctan2(-sine, -cosine) / (2 * jnp.pi), 0)
+    turn = branch(edges.periodic.any(), lambda: edges.periodic * _antipode(gap, lower), lambda: 0 * old.turn)
     gap, lower = turn_seam(gap, lower, -turn)
-    spread = jnp.maximum(jnp.std(jnp.where(lower, gap, 1 - gap), axis=0), 1 / MAX_SHARPNESS)
+    spread = xp.maximum(xp.std(xp.where(lower, gap, 1 - gap), axis=0), 1 / MAX_SHARPNESS)
     clearance = gap.min(axis=0)
     # Samples that touch a bound need a soft one; those that stay clear of it gain from a hard one.
-    width = jnp.where(clearance < spread / 10, spread, jnp.clip(clearance / 8, spread / 10, spread))
-    sharpness = jnp.clip(1 / width - 3, 1, MAX_SHARPNESS if x.dtype == jnp.float64 else 100)
-    return Chart(jnp.where(edges.bounded, sharpness, 1), (old.turn + turn) % 1)
+    width = xp.where(clearance < spread / 10, spread, xp.clip(clearance / 8, spread / 10, spread))
+    sharpness = xp.clip(1 / width - 3, 1, min(MAX_SHARPNESS, 1e-5 / epsilon()))
+    return Chart(xp.where(edges.bounded, sharpness, 1), (old.turn + turn) % 1)
+
+
+def _antipode(gap: Array, lower: Array) -> Array:
+    """The point of the circle opposite the samples; zero if they are spread all round it."""
+    angle = 2 * xp.pi * xp.where(lower, gap, -gap)
+    sine, cosine = xp.sin(angle).mean(0), xp.cos(angle).mean(0)
+    return xp.where(sine**2 + cosine**2 > 0.03, xp.arctan2(-sine, -cosine) / (2 * xp.pi), 0)

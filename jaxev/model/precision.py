@@ -7,9 +7,6 @@ import jax
 
 from jaxev.errors import InputError
 
-# Wider vectors run the sweep about a quarter faster on processors that have them; others ignore the wish.
-COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
-
 
 @contextlib.contextmanager
 def arithmetic(precision: str = "float64") -> Iterator[None]:

@@ -13,6 +13,7 @@ from jax import Array
 from jax.extend import core
 from jax.scipy.stats import norm
 
+from jaxev.arrays import KEY_KIND
 from jaxev.errors import InputError, JaxevWarning
 from jaxev.model import supports, terms
 from jaxev.model.chart import Chart, Edges
@@ -20,8 +21,6 @@ from jaxev.model.model import Model
 from jaxev.model.program import Program, dependencies, equations
 from jaxev.model.space import Parameters, Space, walk
 from jaxev.model.supports import Kind
-
-KEY_KIND = "philox4x32"  # compiles three times faster than JAX's default generator
 
 
 class Switches(NamedTuple):

@@ -1,42 +1,50 @@
 """Fitting the reference to the pool of samples, between rounds."""
 
-import jax.numpy as jnp
-from jax import Array
-
-from jaxev.tempering.compiled import compiled, select, update
-from jaxev.tempering.fitting import Sample, fit_mixture, gain, refine
+from jaxev.arrays import Array, select, uniform, update, xp
+from jaxev.tempering.fitting import Sample, fit_mixture, gain, refine, resample
 from jaxev.tempering.flow import Flow, fit_flow
 from jaxev.tempering.reference import carried
-from jaxev.tempering.scout import resample
 from jaxev.tempering.state import LADDERS, Pool, Run, Stage
 
 FLOW_POINTS = 1024
+WORTH_BENDING = 1.0  # the variance of log(posterior / reference)
+MAX_BENDS = 3
+MAX_BENT_DIMENSION = 512
 
 
 def _groups(values: Array) -> Array:
     """Three groups of ladders, from an array shaped (rows, rungs, ladders, ...)."""
-    by_ladder = jnp.moveaxis(values, 2, 0)[: LADDERS // 3 * 3]
+    by_ladder = xp.moveaxis(values, 2, 0)[: LADDERS // 3 * 3]
     return by_ladder.reshape(3, -1, *values.shape[3:])
 
 
 def pooled(pool: Pool, flow: Flow) -> Sample:
     y, log_jacobian = flow.to_y(_groups(pool.x))
-    weight = jnp.exp(_groups(pool.log_weight) - pool.log_weight.max())
+    weight = xp.exp(_groups(pool.log_weight) - pool.log_weight.max())
     return Sample(y, weight, _groups(pool.log_target) + log_jacobian)
 
 
-@compiled
+def worth_bending(run: Run, mismatch: Array) -> Array:
+    possible = 1 < len(run.edges.bounded) <= MAX_BENT_DIMENSION
+    return (mismatch > WORTH_BENDING) & (run.round.bends < MAX_BENDS) & possible
+
+
 def refit(run: Run) -> Run:
     run, key = run.split()
-    mixture = fit_mixture(run.reference.mixture, pooled(run.pool, run.reference.flow), key)
+    sample = pooled(run.pool, run.reference.flow)
+    mixture = fit_mixture(run.reference.mixture, sample, key)
     # A component that the samples neglect is still drawn from, so that it can prove them wrong.
-    log_weight = jnp.logaddexp(mixture.components.log_weight, jnp.log(0.02 / mixture.size))
+    log_weight = xp.logaddexp(mixture.components.log_weight, xp.log(0.02 / mixture.size))
     mixture = mixture._replace(components=mixture.components._replace(log_weight=log_weight)).normalised()
-    stage = jnp.where(run.search.passes < run.search.planned, Stage.SEARCH, Stage.TUNE)
+    stage = xp.where(run.search.passes < run.search.planned, Stage.SEARCH, Stage.TUNE)
+    stage = xp.where(
+        (run.round.bends == 0) & (run.round.number == 0) & worth_bending(run, sample.mismatch(mixture)),
+        Stage.BEND,
+        stage,
+    )
     return update(run, stage=stage, reference=run.reference._replace(mixture=mixture))
 
 
-@compiled
 def bend(run: Run) -> Run:
     """Fit a flow, and adopt it if held-out samples are likelier with it."""
     run, key = run.split()
@@ -44,14 +52,15 @@ def bend(run: Run) -> Run:
     before, x = pooled(run.pool, old.flow), _groups(run.pool.x)
 
     def equally_weighted(groups: slice) -> Array:
-        return x[groups].reshape(-1, x.shape[-1])[resample(key, before.weight[groups].ravel(), FLOW_POINTS)]
+        return x[groups].reshape(-1, x.shape[-1])[resample(uniform(key), before.weight[groups].ravel(), FLOW_POINTS)]
 
     flow = fit_flow(old.flow, equally_weighted(slice(2)), equally_weighted(slice(2, 3)))
     mixture = old.mixture.fold(
-        lambda k, component, new: new.put(k, carried(component, lambda y: flow.to_y(old.flow.to_x(y)[0])[0])), old.mixture
+        lambda k, component, new: new.put(k, carried(component, lambda y: flow.to_y(old.flow.to_x(y)[0])[0])),
+        old.mixture,
     )
     fitting, judging = pooled(run.pool, flow).split()
     new = old._replace(flow=flow, mixture=refine(mixture, fitting, 6))
     better = gain(new.log_density(x[2:]), old.log_density(x[2:]), judging) > 0.1
-    reference = select(better & jnp.any(flow.pivots), new, old)
+    reference = select(better & xp.any(flow.pivots), new, old)
     return update(run, stage=Stage.REFIT, reference=reference, round=update(run.round, bends=run.round.bends + 1))

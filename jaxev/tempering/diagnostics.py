@@ -1,14 +1,14 @@
 """The checks that decide whether an evidence is reliable."""
 
 import jax
-import jax.numpy as jnp
-from jax import Array
 
+from jaxev.arrays import Array, xp
 from jaxev.tempering import integration
 from jaxev.tempering.integration import Estimate, standard_error
 from jaxev.tempering.state import LADDERS, SAMPLE_ROWS, Check, Run
 
 WIDEST_GAP = 0.8  # the share of swaps that may be rejected between two rungs
+STALE_SHARE = 0.01  # of the chains may be older than the round
 DRIFT_SIGMAS = 3.5
 ODD_LADDER_SIGMAS = 5.5
 TAIL_WITNESSES = 8
@@ -33,32 +33,34 @@ ADVICE = {
 
 def effective_samples(estimate: Estimate, sweeps: Array) -> Array:
     """How many independent draws would fix the posterior mean of log L as well, but no more than are kept."""
-    kept = LADDERS * jnp.minimum(sweeps, SAMPLE_ROWS)
+    kept = LADDERS * xp.minimum(sweeps, SAMPLE_ROWS)
     # A likelihood that is flat to within rounding says nothing about the count.
     flat = estimate.var_log_like.mean() < 1e-9
-    return jnp.where(flat, kept, jnp.minimum(kept, estimate.var_log_like.mean() / standard_error(estimate.mean_log_like) ** 2))
+    return xp.where(
+        flat, kept, xp.minimum(kept, estimate.var_log_like.mean() / standard_error(estimate.mean_log_like) ** 2)
+    )
 
 
 def _drifts(run: Run) -> Array:
     """Whether log Z or the mean log L differs between the sweeps judged before and those since."""
     round_ = run.round
     earlier = integration.estimate(round_.earlier, round_.anchor)
-    later = integration.estimate(jax.tree.map(jnp.subtract, round_.tally, round_.earlier), round_.anchor)
+    later = integration.estimate(jax.tree.map(xp.subtract, round_.tally, round_.earlier), round_.anchor)
     changes = later.log_z - earlier.log_z, later.mean_log_like - earlier.mean_log_like
-    return jnp.any(jnp.stack([jnp.abs(c.mean()) > DRIFT_SIGMAS * standard_error(c) + 1e-6 for c in changes]))
+    return xp.any(xp.stack([xp.abs(c.mean()) > DRIFT_SIGMAS * standard_error(c) + 1e-6 for c in changes]))
 
 
 def _odd_ladder(run: Run, log_z: Array) -> Array:
     """Whether one ladder lies so far from the others that their scatter is no guide to the error."""
-    deviations = jnp.abs(log_z - log_z.mean())
-    others = jnp.sqrt((jnp.sum(deviations**2) - deviations.max() ** 2) / (LADDERS - 2))
-    return deviations.max() > ODD_LADDER_SIGMAS * others + 1e-6
+    deviations = xp.abs(log_z - log_z.mean())
+    others = xp.sqrt((xp.sum(deviations**2) - deviations.max() ** 2) / (LADDERS - 2))
+    return deviations.max() > xp.maximum(ODD_LADDER_SIGMAS * others, LADDERS * run.goal.error / 4)
 
 
 def _thin_tail(run: Run) -> Array:
     """Whether enough mass to matter lies far out in log(posterior / reference), seen by too few ladders to weigh it."""
-    kept = (jnp.arange(SAMPLE_ROWS) < run.round.tally.sweeps)[:, None]
-    low, middle, high = jnp.quantile(run.samples.ratio[:8], jnp.array([0.25, 0.5, 0.75]))
+    kept = (xp.arange(SAMPLE_ROWS) < run.round.tally.sweeps)[:, None]
+    low, middle, high = xp.quantile(run.samples.ratio[:8], xp.array([0.25, 0.5, 0.75]))
     far = kept & (run.samples.ratio > middle + 4 + 5 * (high - low))
     return (far.sum() / (kept.sum() * LADDERS) > run.goal.error / 8) & (far.any(0).sum() < TAIL_WITNESSES)
 
@@ -72,12 +74,12 @@ def failed_checks(run: Run, estimate: Estimate) -> Array:
         Check.ERROR: ~(error <= run.goal.error),
         Check.SAMPLES: ~(effective_samples(estimate, sweeps) >= run.goal.effective_samples),
         Check.GAP: run.ladder.rejections.max() > WIDEST_GAP,
-        Check.ROUND_TRIPS: run.chains.age.max() >= run.round.lifetime,
+        Check.ROUND_TRIPS: xp.mean(run.chains.age >= run.round.lifetime) > STALE_SHARE,
         Check.DRIFT: _drifts(run),
         Check.DISAGREEMENT: _odd_ladder(run, estimate.log_z),
         Check.TAIL: _thin_tail(run),
         # An unconverged leg usually reads low, so only a high one counts. Its variance is a lower limit.
-        Check.PRIOR_LEG: scout.log_z - estimate.log_z.mean() > 0.3 + 4 * jnp.sqrt(4 * scout.variance + error**2),
+        Check.PRIOR_LEG: scout.log_z - estimate.log_z.mean() > 0.3 + 4 * xp.sqrt(4 * scout.variance + error**2),
         Check.LATE_MODES: run.search.finding,
     }
-    return jnp.stack([failed[check] for check in Check])
+    return xp.stack([failed[check] for check in Check])

@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterator
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from jaxev.arrays import Array, on_host, update, xp
 from jaxev.model.target import Target
 from jaxev.tempering import adaptation, judge, rounds, scout, search
-from jaxev.tempering.compiled import compiled, update
 from jaxev.tempering.state import Run, Stage, new_run
 
 STAGES: dict[Stage, Callable[[Target, Run], Run]] = {
@@ -25,52 +23,44 @@ STAGES: dict[Stage, Callable[[Target, Run], Run]] = {
 
 
 def steps(target: Target, run: Run) -> Iterator[Run]:
-    """The run after each compiled step, until it is done, finds a fault in the model, or has spent its evaluations."""
-    while _may_continue(jax.device_get(_vitals(run))):
-        stage = Stage(int(run.stage))
-        run = jax.block_until_ready(_grown(run) if stage is Stage.GROW else STAGES[stage](target, run))
+    """The run after each step, until it is done, finds a fault in the model, or has spent its evaluations."""
+    target = jax.device_put(target)
+    while _may_continue(run):
+        with on_host():
+            run = _grown(run) if run.stage == Stage.GROW else STAGES[Stage(int(run.stage))](target, run)
         yield run
 
 
 def complete(target: Target, run: Run) -> Run:
     """The same steps as pure JAX. Shapes cannot change here, so a ladder that wants more rungs runs longer instead."""
 
+    def repeated(stage: Stage, run: Run) -> Run:
+        return jax.lax.while_loop(
+            lambda run: (run.stage == stage) & _may_continue(run), lambda run: STAGES[stage](target, run), run
+        )
+
     def one_pass(run: Run) -> Run:
         # A loop for each stage, not one switch: under vmap a switch would run every stage at every step.
-        for stage, step in STAGES.items():
-            run = jax.lax.while_loop(
-                lambda run, stage=stage: (run.stage == stage) & _may_continue(_vitals(run)),  # type: ignore[misc]
-                lambda run, step=step: step(target, run),  # type: ignore[misc]
-                run,
-            )
-        return update(run, stage=jnp.where(run.stage == Stage.GROW, Stage.REFIT, run.stage))
+        for stage in STAGES:
+            run = repeated(stage, run)
+        return update(run, stage=xp.where(run.stage == Stage.GROW, Stage.REFIT, run.stage))
 
-    return jax.lax.while_loop(lambda run: _may_continue(_vitals(run)), one_pass, run)
+    return jax.lax.while_loop(_may_continue, one_pass, run)
 
 
-def _vitals(run: Run) -> tuple[Array, ...]:
-    return run.stage, run.fault.found, run.evaluations, run.goal.max_evaluations
-
-
-def _may_continue(vitals: tuple[Array, ...]) -> Array:
-    stage, faulty, evaluations, budget = vitals
-    return (stage != Stage.DONE) & ~faulty & ((evaluations < budget) | (stage == Stage.JUDGE))
+def _may_continue(run: Run) -> Array:
+    affordable = (run.evaluations < run.goal.max_evaluations) | (run.stage == Stage.JUDGE)
+    return (run.stage != Stage.DONE) & ~run.fault.found & affordable
 
 
 def _grown(run: Run) -> Run:
     """The run with twice the rungs."""
-    blank = new_run(run.plan, run.goal, run.edges, run.key, np.zeros(2 * len(run.ladder.betas)))
-    return _transplant(run, blank)
-
-
-@compiled
-def _transplant(run: Run, blank: Run) -> Run:
-    betas, step_sizes = rounds.respaced(run.ladder, len(blank.ladder.betas))
-    sized = {name: getattr(blank.round, name) for name in ("anchor", "tally", "earlier")}
-    grown = run._replace(
-        ladder=update(blank.ladder, betas=betas, steps=step_sizes, effort=run.ladder.effort),
-        chains=jax.tree.map(lambda a: jnp.repeat(a, 2, axis=0), run.chains),
-        pool=jax.tree.map(lambda a: jnp.repeat(a, 2, axis=1), run.pool),
-        round=run.round._replace(**sized),
+    betas, step_sizes = rounds.respaced(run.ladder, 2 * len(run.ladder.betas))
+    blank = new_run(run.plan, run.goal, run.edges, run.key, betas)
+    return run._replace(
+        stage=np.array(int(Stage.TUNE if run.plan.textbook else Stage.REFIT)),
+        ladder=blank.ladder._replace(steps=step_sizes, effort=run.ladder.effort),
+        chains=jax.tree.map(lambda a: a.repeat(2, axis=0), run.chains),
+        pool=jax.tree.map(lambda a: a.repeat(2, axis=1), run.pool),
+        round=run.round._replace(anchor=blank.round.anchor, tally=blank.round.tally, earlier=blank.round.earlier),
     )
-    return update(grown, stage=Stage.TUNE if run.plan.textbook else Stage.REFIT)

@@ -7,12 +7,10 @@ coordinate; every other coordinate is shifted by a quadratic in the drivers and 
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from jaxev.arrays import Array, branch, compiled, select, xp
 from jaxev.gaussian.climb import climb
-from jaxev.tempering.compiled import select
 
 MAX_DRIVERS = 8
 REACH = 5.0  # the scale stops changing this many widths from the centre
@@ -47,58 +45,61 @@ class Flow(NamedTuple):
 
     def to_x(self, y: Array) -> tuple[Array, Array]:
         """x, and log |dx / dy|."""
-        return jax.lax.cond(jnp.any(self.pivots), self._bend, _unchanged, y)
+        return branch(self.pivots.any(), lambda: self._bend(y), lambda: _unchanged(y))
 
     def to_y(self, x: Array) -> tuple[Array, Array]:
         """y, and log |dx / dy|."""
-        return jax.lax.cond(jnp.any(self.pivots), self._straighten, _unchanged, x)
+        return branch(self.pivots.any(), lambda: self._straighten(x), lambda: _unchanged(x))
 
     def with_coefficients(self, coefficients: Coefficients) -> "Flow":
         used, driven = self.pivots.sum(1)[:, None], 1 - self.pivots.sum(0)
         coefficients = Coefficients(used * coefficients.drivers, *(used * driven * c for c in coefficients[1:]))
-        mixing = self.pivots @ coefficients.drivers.T + jnp.diag(1 - used[:, 0])
-        log_jacobian = jnp.sum(jnp.log(self.scale)) - jnp.linalg.slogdet(mixing)[1]
-        return self._replace(coefficients=coefficients, unmix=jnp.linalg.inv(mixing), log_jacobian=log_jacobian)
+        mixing = self.pivots @ coefficients.drivers.T + xp.diag(1 - used[:, 0])
+        log_jacobian = xp.sum(xp.log(self.scale)) - xp.linalg.slogdet(mixing)[1]
+        return self._replace(coefficients=coefficients, unmix=xp.linalg.inv(mixing), log_jacobian=log_jacobian)
 
     def _shift_and_stretch(self, u: Array) -> tuple[Array, Array]:
         _, linear, quadratic, stretch = self.coefficients
-        return u @ linear + (u * u - 1) @ quadratic, jnp.clip(u, -REACH, REACH) @ stretch
+        return u @ linear + (u * u - 1) @ quadratic, xp.clip(u, -REACH, REACH) @ stretch
 
     def _straighten(self, x: Array) -> tuple[Array, Array]:
         z = (x - self.centre) / self.scale
         u = z @ self.coefficients.drivers.T
         shift, stretch = self._shift_and_stretch(u)
-        y = (1 - self.pivots.sum(0)) * (z - shift) * jnp.exp(-stretch) + u @ self.pivots
+        y = (1 - self.pivots.sum(0)) * (z - shift) * xp.exp(-stretch) + u @ self.pivots
         return y, self.log_jacobian + stretch.sum(-1)
 
     def _bend(self, y: Array) -> tuple[Array, Array]:
         u = y @ self.pivots.T
         shift, stretch = self._shift_and_stretch(u)
-        z = (1 - self.pivots.sum(0)) * (y * jnp.exp(stretch) + shift)
+        z = (1 - self.pivots.sum(0)) * (y * xp.exp(stretch) + shift)
         z += (u - z @ self.coefficients.drivers.T) @ self.unmix @ self.pivots
         return self.centre + self.scale * z, self.log_jacobian + stretch.sum(-1)
 
 
 def _unchanged(points: Array) -> tuple[Array, Array]:
-    return points, jnp.zeros(points.shape[:-1], points.dtype)
+    return points, xp.zeros(points.shape[:-1], points.dtype)
 
 
+@compiled
 def fit_flow(blank: Flow, x: Array, held_out: Array) -> Flow:
     """Add drivers, one at a time, while each makes the held-out samples more Gaussian."""
-    start = blank._replace(centre=x.mean(0), scale=x.std(0), pivots=jnp.zeros_like(blank.pivots))
+    start = blank._replace(centre=x.mean(0), scale=x.std(0), pivots=xp.zeros_like(blank.pivots))
     start = start.with_coefficients(blank.coefficients)
 
     def grow(carry: tuple[Flow, Array, Array, Array]) -> tuple[Flow, Array, Array, Array]:
         flow, cost, row, _ = carry
         pivot = jax.nn.one_hot(_best_driver(flow, x), x.shape[1], dtype=x.dtype)
         drivers = flow.coefficients.drivers.at[row].set(pivot)
-        grown = _train(flow._replace(pivots=flow.pivots.at[row].set(pivot)), flow.coefficients._replace(drivers=drivers), x)
+        grown = _train(
+            flow._replace(pivots=flow.pivots.at[row].set(pivot)), flow.coefficients._replace(drivers=drivers), x
+        )
         grown_cost = _cost(grown, held_out)
         better = grown_cost < cost - LEAST_GAIN
         return select(better, grown, flow), grown_cost, row + 1, better
 
     rows = blank.pivots.shape[0]
-    first = start, _cost(start, held_out), jnp.array(0), jnp.array(True)
+    first = start, _cost(start, held_out), xp.array(0), xp.array(True)
     return jax.lax.while_loop(lambda carry: carry[3] & (carry[2] < rows), grow, first)[0]
 
 
@@ -106,16 +107,16 @@ def _cost(flow: Flow, x: Array) -> Array:
     """Minus the mean log density of the samples, up to a constant, under the best Gaussian in y."""
     y, log_jacobian = flow._straighten(x)
     y -= y.mean(0)
-    return jnp.sum(jnp.log(jnp.diagonal(jnp.linalg.cholesky(y.T @ y / len(y))))) + log_jacobian.mean()
+    return xp.sum(xp.log(xp.diagonal(xp.linalg.cholesky(y.T @ y / len(y))))) + log_jacobian.mean()
 
 
 def _train(flow: Flow, start: Coefficients, x: Array) -> Flow:
     def unpack(vector: Array) -> Flow:
         # A first step of unit length would be far too long.
-        return flow.with_coefficients(Coefficients(*(jnp.stack(start) + 0.1 * vector.reshape(4, *start.drivers.shape))))
+        return flow.with_coefficients(Coefficients(*(xp.stack(start) + 0.1 * vector.reshape(4, *start.drivers.shape))))
 
     score = jax.value_and_grad(lambda vector: -_cost(unpack(vector), x))
-    return unpack(climb(score, jnp.zeros(4 * start.drivers.size), TRAINING_STEPS).position)
+    return unpack(climb(score, xp.zeros(4 * start.drivers.size), TRAINING_STEPS).position)
 
 
 def _best_driver(flow: Flow, x: Array) -> Array:
@@ -126,9 +127,9 @@ def _best_driver(flow: Flow, x: Array) -> Array:
 
     z, y = standardised(x), standardised(flow._straighten(x)[0])
     count, driven = len(x), 1 - flow.pivots.sum(0)
-    bends = standardised(z**2 - z * jnp.mean(z**3, axis=0))
+    bends = standardised(z**2 - z * xp.mean(z**3, axis=0))
     covariances = y.T @ bends / count
-    explained = jnp.sum(covariances * jnp.linalg.solve(y.T @ y / count, covariances), axis=0)
-    stretches = (jnp.log(y**2 + 1e-6).T @ z / count / 2) * driven[:, None] * (1 - jnp.eye(len(driven)))
-    gain = -jnp.log1p(-jnp.minimum(explained, 0.9999)) / 2 + jnp.sum(stretches**2, axis=0)
-    return jnp.argmax(jnp.where(driven > 0, gain, -1))
+    explained = xp.sum(covariances * xp.linalg.solve(y.T @ y / count, covariances), axis=0)
+    stretches = (xp.log(y**2 + 1e-6).T @ z / count / 2) * driven[:, None] * (1 - xp.eye(len(driven)))
+    gain = -xp.log1p(-xp.minimum(explained, 0.9999)) / 2 + xp.sum(stretches**2, axis=0)
+    return xp.argmax(xp.where(driven > 0, gain, -1))

@@ -8,9 +8,9 @@ one right-hand side for each ladder: their scatter is the error.
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
+
+from jaxev.arrays import Array, finite, inverse, log_sum_exp, softmax, xp
 
 
 class Tally(NamedTuple):
@@ -51,47 +51,47 @@ def standard_error(values: Any) -> Any:
 
 
 def _tempered(betas: Array, ratio: Array) -> Array:
-    return jnp.where(betas == 0, 0, betas * ratio)
+    return xp.where(betas == 0, 0, betas * ratio)
 
 
 def anchor(betas: Array, ratio: Array, log_like: Array) -> Anchor:
     """Geometric bridges between neighbouring rungs, from ratios shaped (sweeps, rungs + 1, ladders)."""
-    half = jnp.diff(betas)[:, None] / 2
-    rises = jax.nn.logsumexp(half * ratio[:, :-1], axis=(0, 2)) - jax.nn.logsumexp(-half * ratio[:, 1:], axis=(0, 2))
-    rises = jnp.where(jnp.isfinite(rises), rises, 2 * half[:, 0] * ratio[:, 1:].mean(axis=(0, 2)))
-    return Anchor(jnp.pad(jnp.cumsum(rises), (1, 0)), log_like.mean())
+    half = xp.diff(betas)[:, None] / 2
+    rises = log_sum_exp(half * ratio[:, :-1], axis=(0, 2)) - log_sum_exp(-half * ratio[:, 1:], axis=(0, 2))
+    rises = finite(rises, 2 * half[:, 0] * ratio[:, 1:].mean(axis=(0, 2)))
+    return Anchor(xp.pad(xp.cumsum(rises), (1, 0)), log_like.mean())
 
 
 def _corrections(tally: Tally) -> Array:
     """Each ladder's estimate of log Z at every rung above the first, less the anchor."""
     ladders, rungs = tally.balance.shape
-    ridge = 1e-9 * jnp.eye(rungs)  # for rungs that do not overlap
-    return ladders * jnp.linalg.solve(tally.curvature + ridge, tally.balance.T).T
+    ridge = 1e-9 * xp.eye(rungs)  # for rungs that do not overlap
+    return ladders * tally.balance @ inverse(tally.curvature + ridge)
 
 
 def rung_log_z(tally: Tally, anchor: Anchor) -> Array:
-    return anchor.log_z + jnp.pad(jnp.clip(_corrections(tally).mean(0), -2, 2), (1, 0))
+    return anchor.log_z + xp.pad(xp.clip(_corrections(tally).mean(0), -2, 2), (1, 0))
 
 
 def add(tally: Tally, anchor: Anchor, betas: Array, ratio: Array, log_like: Array) -> Tally:
     """Add a block: ratios shaped (sweeps, rungs + 1, ladders), and log L at β = 1 shaped (sweeps, ladders)."""
     sweeps, levels, ladders = ratio.shape
     log_z = rung_log_z(tally, anchor)
-    shares = jax.nn.softmax(_tempered(betas[:, None], ratio.reshape(1, -1)) - log_z[:, None], axis=0)[1:]
-    curvature = jnp.diag(shares.sum(1)) - shares @ shares.T
+    shares = softmax(_tempered(betas[:, None], ratio.reshape(1, -1)) - log_z[:, None])[1:]
+    curvature = xp.diag(shares.sum(1)) - shares @ shares.T
     surplus = shares.reshape(levels - 1, -1, ladders).sum(1).T - sweeps
-    excess, alive = log_like - anchor.log_like, ratio > jnp.median(ratio[0, -1]) - 1e20
-    stones = jnp.exp(jnp.diff(betas)[:, None] * ratio[:, :-1] - jnp.diff(anchor.log_z)[:, None])
+    excess, alive = log_like - anchor.log_like, ratio > xp.median(ratio[0, -1]) - 1e20
+    stones = xp.exp(xp.diff(betas)[:, None] * ratio[:, :-1] - xp.diff(anchor.log_z)[:, None])
     block = Tally(
         sweeps,
         curvature,
         surplus + curvature @ (log_z - anchor.log_z)[1:] / ladders,
-        jnp.stack([excess.sum(0), jnp.sum(excess**2, axis=0)]),
+        xp.stack([excess.sum(0), xp.sum(excess**2, axis=0)]),
         alive.sum(axis=(0, 2)),
-        jnp.where(alive, ratio, 0).sum(axis=(0, 2)),
+        xp.where(alive, ratio, 0).sum(axis=(0, 2)),
         stones.sum(axis=(0, 2)),
     )
-    return jax.tree.map(jnp.add, tally, block)
+    return jax.tree.map(xp.add, tally, block)
 
 
 def estimate(tally: Tally, anchor: Anchor) -> Estimate:
@@ -102,7 +102,7 @@ def estimate(tally: Tally, anchor: Anchor) -> Estimate:
 
 def log_weights(betas: Array, log_z: Array, ratio: Array) -> Array:
     """The log weight that takes a point, drawn from the rungs at `betas` together, to β = 1."""
-    return ratio - jax.nn.logsumexp(betas * ratio[..., None] - log_z, axis=-1)
+    return ratio - log_sum_exp(betas * ratio[..., None] - log_z, axis=-1)
 
 
 def textbook_estimates(tally: Tally, anchor: Anchor, betas: np.ndarray) -> tuple[np.ndarray, float, float]:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import blackjax
 import jax
 import jax.numpy as jnp
-from jax import Array
+
+from jaxev.arrays import Array, xp
 
 ValueAndGrad = Callable[[Array], tuple[Array, Array]]
 
@@ -18,7 +19,9 @@ class Kernel(NamedTuple):
     effort: Callable[[Array], Array]  # evaluations in a move, given the step size
 
 
-def _hamiltonian(key: Array, density: ValueAndGrad, value: Array, gradient: Array, step: Array, effort: Array) -> tuple[Array, Array]:
+def _hamiltonian(
+    key: Array, density: ValueAndGrad, value: Array, gradient: Array, step: Array, effort: Array
+) -> tuple[Array, Array]:
     @jax.custom_jvp
     def log_density(z: Array) -> Array:
         return density(z)[0]
@@ -33,20 +36,26 @@ def _hamiltonian(key: Array, density: ValueAndGrad, value: Array, gradient: Arra
     return state.position, info.acceptance_rate
 
 
-def _random_walk(key: Array, density: ValueAndGrad, value: Array, gradient: Array, step: Array, effort: Array) -> tuple[Array, Array]:
+def _random_walk(
+    key: Array, density: ValueAndGrad, value: Array, gradient: Array, step: Array, effort: Array
+) -> tuple[Array, Array]:
     walk = blackjax.mcmc.random_walk
 
     def one_step(index: Array, carry: tuple[walk.RWState, Array]) -> tuple[walk.RWState, Array]:
-        state, info = walk.build_additive_step()(jax.random.fold_in(key, index), carry[0], lambda z: density(z)[0], walk.normal(step))
+        state, info = walk.build_additive_step()(
+            jax.random.fold_in(key, index), carry[0], lambda z: density(z)[0], walk.normal(step)
+        )
         return state, carry[1] + info.acceptance_rate / effort
 
-    state, rate = jax.lax.fori_loop(0, effort, one_step, (walk.RWState(jnp.zeros_like(gradient), value), jnp.zeros_like(value)))
+    state, rate = jax.lax.fori_loop(
+        0, effort, one_step, (walk.RWState(jnp.zeros_like(gradient), value), jnp.zeros_like(value))
+    )
     return state.position, rate
 
 
 # A trajectory of length π/2 gives an independent draw from a unit Gaussian; a walk needs the square of that.
-HAMILTONIAN = Kernel(_hamiltonian, 0.8, lambda step: jnp.clip(jnp.round(1.6 / step), 2, 12))
-RANDOM_WALK = Kernel(_random_walk, 0.5, lambda step: jnp.clip(jnp.round(3 / step**2), 2, 32))
+HAMILTONIAN = Kernel(_hamiltonian, 0.8, lambda step: xp.clip(xp.round(1.6 / step), 2, 12))
+RANDOM_WALK = Kernel(_random_walk, 0.5, lambda step: xp.clip(xp.round(3 / step**2), 2, 32))
 
 
 def kernel_for(differentiable: bool) -> Kernel:
@@ -55,9 +64,9 @@ def kernel_for(differentiable: bool) -> Kernel:
 
 def jitter(uniform: Array) -> Array:
     """A factor for one move's step size. One move in five is far shorter, to reach into necks and narrow modes."""
-    return jnp.where(uniform < 0.2, 0.7 * 20 ** (5 * uniform - 1), 0.7 + 0.75 * (uniform - 0.2))
+    return xp.where(uniform < 0.2, 0.7 * 20 ** (5 * uniform - 1), 0.7 + 0.75 * (uniform - 0.2))
 
 
 def tuned(kernel: Kernel, step: Array, acceptance: Array) -> Array:
     """The next step size: rejections grow about as its square."""
-    return step * jnp.clip(jnp.sqrt((1 - kernel.acceptance) / (1.001 - acceptance)), 0.4, 2) ** 0.8
+    return step * xp.clip(xp.sqrt((1 - kernel.acceptance) / (1.001 - acceptance)), 0.4, 2) ** 0.8

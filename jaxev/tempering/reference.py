@@ -3,10 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array
-
+from jaxev.arrays import Array, inverse, xp
 from jaxev.model.chart import Chart
 from jaxev.tempering.flow import Flow
 from jaxev.tempering.mixture import Component, Mixture
@@ -31,11 +28,12 @@ class Reference(NamedTuple):
 
 def carried(component: Component, mapping: Callable[[Array], Array]) -> Component:
     """The component's image under a map, linearised at its mean."""
-    mean, factor = jax.vmap(lambda row: jax.jvp(mapping, (component.mean,), (row,)), out_axes=(None, 0))(component.factor)
+    step = 0.01 * component.factor
+    factor = (mapping(component.mean + step) - mapping(component.mean - step)) / 0.02
     return component._replace(
-        mean=mean,
+        mean=mapping(component.mean),
         factor=factor,
-        whitener=jnp.linalg.inv(factor),
-        log_volume=jnp.linalg.slogdet(factor)[1],
-        dense=jnp.array(True),
+        whitener=inverse(factor),
+        log_volume=xp.linalg.slogdet(factor)[1],
+        dense=xp.array(True),
     )

@@ -5,13 +5,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from jaxev.arrays import Array, select, split, xp
 from jaxev.model.chart import Chart, Edges
-from jaxev.model.target import KEY_KIND
-from jaxev.tempering.compiled import select, update
 from jaxev.tempering.integration import Anchor, Estimate, Tally
 from jaxev.tempering.kernels import Kernel, kernel_for
 from jaxev.tempering.mixture import Component
@@ -81,7 +78,7 @@ class Fault(NamedTuple):
     x: Any
 
     def note(self, x: Array, faulty: Array) -> "Fault":
-        return select(self.found, self, Fault(faulty.any(), x[jnp.argmax(faulty)]))
+        return select(self.found, self, Fault(faulty.any(), x[xp.argmax(faulty)]))
 
 
 class Chains(NamedTuple):
@@ -97,7 +94,7 @@ class Ladder(NamedTuple):
     rejections: Any  # of swaps with the rung below, lately
 
     def with_zero(self) -> Array:
-        return jnp.pad(self.betas, (1, 0))
+        return xp.pad(self.betas, (1, 0))
 
 
 class Scout(NamedTuple):
@@ -159,7 +156,7 @@ class Run(NamedTuple):
     plan: Plan
     goal: Goal
     edges: Edges
-    key: Any  # as raw bits
+    key: Any
     stage: Any
     evaluations: Any
     fault: Fault
@@ -178,12 +175,12 @@ class Run(NamedTuple):
 
     def split(self) -> tuple["Run", Array]:
         """The run with a new key, and a key to use."""
-        kept, used = jax.random.split(jax.random.wrap_key_data(self.key, impl=KEY_KIND))
-        return update(self, key=jax.random.key_data(kept)), used
+        kept, used = split(self.key, 2)
+        return self._replace(key=kept), used
 
 
 def new_run(plan: Plan, goal: Goal, edges: Edges, key: Any, betas: np.ndarray, fixed: bool = False) -> Run:
-    """A run that has done nothing yet. `betas` are the temperatures above zero, and `key` is raw bits."""
+    """A run that has done nothing yet. `betas` are the temperatures above zero."""
     d, rungs = len(edges.bounded), len(betas)
     zero, count, no = np.zeros(()), np.array(0), np.array(False)
     lanes, kept = (rungs, LADDERS), (SAMPLE_ROWS, LADDERS)
@@ -191,7 +188,7 @@ def new_run(plan: Plan, goal: Goal, edges: Edges, key: Any, betas: np.ndarray, f
     metric = jax.tree.map(lambda stack: stack[0], reference.mixture.components)
     stock = np.zeros((STOCK_ROWS if d <= 256 else 1, RUNGS * LADDERS, d))
     charts = Chart(*(np.tile(row, (len(stock), 1)) for row in reference.chart))
-    run = Run(
+    return Run(
         plan=plan,
         goal=goal,
         edges=edges,
@@ -212,4 +209,3 @@ def new_run(plan: Plan, goal: Goal, edges: Edges, key: Any, betas: np.ndarray, f
         history=np.zeros((HISTORY_ROWS, 3)),
         judged=count,
     )
-    return jax.device_put(run)

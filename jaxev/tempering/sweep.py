@@ -1,152 +1,204 @@
-"""The one compiled block that moves chains: local moves on every rung, then non-reversible swaps (Syed et al. 2022).
+"""The one compiled block that moves chains: non-reversible swaps (Syed et al. 2022), then a local move on every rung.
 
 Rung k of each ladder targets base(x) · exp(β_k · ratio(x)). With the fitted reference q, the base is q and the ratio
 is log(πL / q); from the prior they are π and log L. Below the first rung stands β = 0, drawn afresh in every sweep.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import Array
 
+from jaxev.arrays import Array, compiled, finite, is_host, jax_key, repeat, split, uniform, xp
 from jaxev.model.target import Target
-from jaxev.tempering.compiled import compiled
 from jaxev.tempering.kernels import jitter
-from jaxev.tempering.mixture import Local
+from jaxev.tempering.probing import draw_prior
 from jaxev.tempering.reference import Reference
-from jaxev.tempering.state import BLOCK, Chains, Fault, Ladder, Plan
-
-
-class Point(NamedTuple):
-    """What is known at one position. Gradients are with respect to y."""
-
-    x: Array
-    y: Array
-    log_like: Array
-    log_target: Array  # log πL as a density of x
-    base: Array
-    ratio: Array
-    base_gradient: Array
-    ratio_gradient: Array
-    local: Local
-    faulty: Array  # log L was NaN or +inf, and has been replaced by -inf
-
-
-class Order(NamedTuple):
-    sweeps: Any  # at most BLOCK
-    annealing: Any  # the path starts from the prior, and there are no swaps
-
-
-class Trace(NamedTuple):
-    """What each sweep saw before it moved: (sweeps, rungs, ladders), with the rung β = 0 first where marked."""
-
-    x: Array
-    log_like: Array
-    log_target: Array
-    ratio: Array  # with β = 0
-    acceptance: Array
+from jaxev.tempering.state import BLOCK, Chains, Fault, Ladder, Plan, Run
 
 
 class Block(NamedTuple):
-    chains: Chains
-    last: Point  # at the chains' final positions
-    trace: Trace
+    """What each sweep saw before it moved, shaped (sweeps, rungs, ladders)."""
+
+    x: Array  # these three have a row for the state after the last sweep too
+    log_like: Array
+    log_target: Array  # log πL
+    ratio: Array  # with the rung β = 0 first
+    acceptance: Array
+    chains: Chains  # afterwards
+    base_gradient: Array  # at the chains
+    ratio_gradient: Array
     fault: Fault
     evaluations: Array
 
 
-def examine(target: Target, reference: Reference, from_prior: Array, y: Array, label: Array | int, uniform: Array | float = 1.0) -> Point:
-    """The path's two terms at y; `label` and `uniform` are as in `Mixture.local`."""
-    (x, log_jacobian), pull_back = jax.vjp(reference.flow.to_x, y)
-    log_prior, log_like, grad_prior, grad_like = target.evaluate(x, reference.chart)
-    faulty = ~(log_like < jnp.inf) & jnp.isfinite(log_prior)
-    log_like = jnp.where(jnp.isfinite(log_like + log_prior), log_like, -jnp.inf)
-    log_prior = jnp.where(jnp.isfinite(log_prior), log_prior, -jnp.inf)
-    # Any function of the position is a valid force for a corrected move, so a NaN gradient may be zero.
-    (grad_prior,) = pull_back((jnp.where(jnp.isfinite(grad_prior), grad_prior, 0), jnp.ones_like(log_jacobian)))
-    (grad_like,) = pull_back((jnp.where(jnp.isfinite(grad_like), grad_like, 0), jnp.zeros_like(log_jacobian)))
+class _Noise(NamedTuple):
+    """A block's random numbers, one row for each sweep."""
 
-    local = reference.mixture.local(y, label, uniform)
-    base = jnp.where(from_prior, log_prior + log_jacobian, local.log_density)
-    base_gradient = jnp.where(from_prior, grad_prior, local.gradient)
-    ratio = jnp.where(log_like > -jnp.inf, log_like + (log_prior + log_jacobian - base), -jnp.inf)
-    ratio_gradient = grad_like + (grad_prior - base_gradient)
-    return Point(x, y, log_like, log_prior + log_like, base, ratio, base_gradient, ratio_gradient, local, faulty)
+    fresh: Array  # the draws at β = 0
+    labels: Array
+    swaps: Array  # a pair swaps if its log odds exceed this
+    steps: Array
+    keys: Array
+
+
+class _Point(NamedTuple):
+    """What a local move needs to know of its start. Gradients are with respect to y."""
+
+    y: Array
+    label: Array  # the mixture component whose frame it moves in; that component's share is part of the base
+    base: Array
+    ratio: Array
+    base_gradient: Array
+    ratio_gradient: Array
+
+
+def sweep(target: Target, run: Run, key: Array, sweeps: Array, annealing: bool) -> Block:
+    """Up to BLOCK sweeps of every ladder. While annealing, the path starts from the prior and nothing is swapped."""
+    reference, ladder, (rungs, ladders, d) = run.reference, run.ladder, run.chains.x.shape
+    draw_key, uniform_key, move_key = split(key, 3)
+    y, rows = reference.flow.to_y(run.chains.x)[0], BLOCK + 1
+    far_out = xp.zeros(rows * ladders, bool)
+    if annealing:
+        fresh = xp.tile(y[0], (rows, 1))
+    elif run.plan.textbook:
+        fresh = draw_prior(target, reference.chart, draw_key, rows * ladders)
+    else:
+        fresh, far_out = reference.mixture.draw(draw_key, rows * ladders)
+    labels, swaps, steps = uniform(uniform_key, 3, rows, rungs + 1, ladders)
+    proposed = (xp.arange(rungs) % 2 == xp.arange(rows)[:, None] % 2) & (not annealing)
+    noise = _Noise(
+        fresh.reshape(rows, ladders, d),
+        labels,
+        xp.where(proposed[..., None], xp.log(swaps[:, 1:]), xp.inf),
+        ladder.steps[:, None] * jitter(steps[:, 1:]),
+        split(move_key, rows, rungs, ladders),
+    )
+    from_prior = xp.array(annealing or run.plan.textbook)
+    path, terms, moves, gradients = _sweeps(
+        target, run.plan, _lightened(reference), ladder, y, noise, sweeps, from_prior
+    )
+
+    x = reference.flow.to_x(path)[0]
+    log_prior, raw_like, ratio = xp.moveaxis(terms, -1, 0)
+    log_like = xp.where(xp.isfinite(raw_like + log_prior), raw_like, -xp.inf)
+    # Far out in a heavy tail an overflow is no fault of the model's; it counts as a zero likelihood.
+    faulty = (~(raw_like[:, 0] < xp.inf) & xp.isfinite(log_prior[:, 0])).ravel() & ~far_out
+    age = repeat(
+        sweeps, lambda t, age: _swapped(xp.pad(age + 1, ((1, 0), (0, 0))), moves[t, ..., 0].astype(int)), run.chains.age
+    )
+    return Block(
+        x,
+        log_like[:, 1:],
+        finite(log_prior + log_like, -xp.inf)[:, 1:],
+        ratio[:BLOCK],
+        moves[..., 1],
+        Chains(x[sweeps], age),
+        *gradients,
+        run.fault.note(reference.flow.to_x(fresh)[0], faulty),
+        ladders * ((sweeps + 1) * (rungs + 1) + sweeps * rungs * ladder.effort),
+    )
 
 
 def log_swap_odds(betas: Array, ratio: Array) -> Array:
     """The log acceptance ratio of a swap between each rung, from β = 0 up, and the next."""
-    return jnp.diff(betas)[:, None] * (ratio[..., :-1, :] - ratio[..., 1:, :])
+    return xp.diff(betas)[:, None] * (ratio[..., :-1, :] - ratio[..., 1:, :])
 
 
-def _swap(key: Array, betas: Array, ratio: Array, proposed: Array) -> Array:
-    """For each rung and ladder, the rung whose state it holds after the `proposed` pairs have tried to swap."""
-    odds = log_swap_odds(betas, ratio)
-    swapped = (proposed[:, None] & (jnp.log(jax.random.uniform(key, odds.shape)) < odds)).astype(int)
-    return jnp.arange(len(betas))[:, None] + jnp.pad(swapped, ((0, 1), (0, 0))) - jnp.pad(swapped, ((1, 0), (0, 0)))
+def _swapped(values: Array, source: Array) -> Array:
+    return values[source, xp.arange(source.shape[1])]
+
+
+def _lightened(reference: Reference) -> Reference:
+    """Most references are one component and no flow. The host compiles a smaller, quicker block for those."""
+    if not is_host() or reference.mixture.size > 1 or reference.flow.pivots.any():
+        return reference
+    components = jax.tree.map(lambda stack: stack[:1], reference.mixture.components)
+    return Reference(reference.chart, None, reference.mixture._replace(components=components))  # type: ignore[arg-type]
+
+
+def _examine(
+    target: Target, reference: Reference, from_prior: Array, y: Array, label: Array, chance: Array = 1.0
+) -> tuple[_Point, Array]:
+    """The path at y, and the terms to record there. `label` and `chance` are as in `Mixture.local`."""
+    (x, log_jacobian), pull_back = jax.vjp(reference.flow.to_x if reference.flow else lambda y: (y, 0.0), y)
+    log_prior, log_like, grad_prior, grad_like = target.evaluate(x, reference.chart)
+    # Any function of the position is a valid force for a corrected move, so a NaN gradient may be zero.
+    (grad_prior,), (grad_like,) = pull_back((finite(grad_prior), 1.0)), pull_back((finite(grad_like), 0.0))
+
+    local = reference.mixture.local(y, label, chance)
+    base = xp.where(from_prior, log_prior + log_jacobian, local.log_density)
+    base_gradient = xp.where(from_prior, grad_prior, local.gradient)
+    ratio = finite(log_like + (log_prior + log_jacobian - base), -xp.inf)
+    point = _Point(
+        y,
+        local.label,
+        base + local.log_share,
+        ratio,
+        base_gradient + local.share_gradient,
+        grad_like + (grad_prior - base_gradient),
+    )
+    return point, xp.stack([log_prior, log_like, ratio])
 
 
 @compiled
-def sweep(target: Target, plan: Plan, reference: Reference, ladder: Ladder, chains: Chains, order: Order, key: Array) -> Block:
-    """Run `order.sweeps` sweeps of every ladder."""
-    rungs, ladders, d = chains.x.shape
-    mixture, from_prior = reference.mixture, order.annealing | plan.textbook
+def _sweeps(
+    target: Target,
+    plan: Plan,
+    reference: Reference,
+    ladder: Ladder,
+    y: Array,
+    noise: _Noise,
+    sweeps: Array,
+    from_prior: Array,
+) -> tuple[Any, ...]:
+    rungs, ladders, d = y.shape
+    mixture = reference.mixture
 
-    def draw(key: Array) -> tuple[Array, Array]:
-        if plan.textbook:
-            return reference.flow.to_y(target.draw(key, reference.chart))[0], jnp.array(False)
-        return mixture.draw(key)
+    def move(key: Array, start: _Point, beta: Array, step: Array) -> tuple[Array, Array]:
+        def tempered(point: _Point) -> tuple[Array, Array]:
+            gradient = point.base_gradient + beta * point.ratio_gradient
+            return point.base + beta * point.ratio, mixture.colour(start.label, gradient, transposed=True)
 
-    def move(key: Array, start: Point, beta: Array, step: Array) -> tuple[Array, Array]:
-        # The chain moves in the frame of a component drawn by its share, so that share joins the density.
-        def tempered(point: Point) -> tuple[Array, Array]:
-            gradient = point.base_gradient + beta * point.ratio_gradient + point.local.share_gradient
-            return point.base + beta * point.ratio + point.local.log_share, mixture.pull_back(label, gradient)
+        def position(z: Array) -> Array:
+            return start.y + mixture.colour(start.label, z)
 
         def density(z: Array) -> tuple[Array, Array]:
-            return tempered(examine(target, reference, from_prior, start.y + mixture.colour(label, z), label))
+            return tempered(_examine(target, reference, from_prior, position(z), start.label)[0])
 
-        label = start.local.label
-        z, acceptance = plan.kernel.move(key, density, *tempered(start), step, ladder.effort)
-        return start.y + mixture.colour(label, z), acceptance
+        z, acceptance = plan.kernel.move(jax_key(key), density, *tempered(start), step, ladder.effort)
+        return position(z), acceptance
 
-    def advance(index: Array, key: Array, points: Point, age: Array) -> tuple[Array, Array, Array]:
-        swap_key, step_key, move_key = jax.random.split(key, 3)
-        proposed = (jnp.arange(rungs) % 2 == index % 2) & ~order.annealing
-        source = _swap(swap_key, ladder.with_zero(), points.ratio, proposed)[1:]
-        points, age = jax.tree.map(lambda a: a[source, jnp.arange(ladders)], (points, jnp.pad(age + 1, ((1, 0), (0, 0)))))
-        steps = ladder.steps[:, None] * jitter(jax.random.uniform(step_key, (rungs, ladders)))
-        betas = jnp.broadcast_to(ladder.betas[:, None], steps.shape)
-        y, acceptance = _over_chains(move, jax.random.split(move_key, steps.shape), points, betas, steps)
-        return y, age, acceptance
+    def advance(points: _Point, row: _Noise) -> tuple[Array, Array]:
+        swapped = (row.swaps < log_swap_odds(ladder.with_zero(), points.ratio)).astype(int)
+        source = xp.arange(1, rungs + 1)[:, None] + xp.pad(swapped[1:], ((0, 1), (0, 0))) - swapped
+        points = jax.tree.map(lambda values: _swapped(values, source), points)
+        betas = xp.broadcast_to(ladder.betas[:, None], source.shape)
+        y, acceptance = _over_chains(move, row.keys, points, betas, row.steps)
+        return y, xp.stack([source, acceptance], axis=-1)
 
     def one_sweep(index: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        y, age, _, trace, fault = carry
-        draw_key, label_key, advance_key = jax.random.split(jax.random.fold_in(key, index), 3)
-        fresh, far_out = jax.vmap(draw)(jax.random.split(draw_key, ladders))
-        uniforms = jax.random.uniform(label_key, (rungs + 1, ladders))
-        points = _over_chains(lambda y, u: examine(target, reference, from_prior, y, -1, u), jnp.concatenate([fresh[None], y]), uniforms)
-        fault = fault.note(points.x[0], points.faulty[0] & ~far_out & ~order.annealing)
-        last = jax.tree.map(lambda a: a[1:], points)
-        y, age, acceptance = jax.lax.cond(
-            index < order.sweeps, lambda: advance(index, advance_key, points, age), lambda: (y, age, jnp.zeros_like(last.ratio))
+        y, path, terms, moves, _ = carry
+        row = jax.tree.map(lambda rows: rows[index], noise)
+        points, seen = _over_chains(
+            lambda y, chance: _examine(target, reference, from_prior, y, -1, chance),
+            xp.concatenate([row.fresh[None], y]),
+            row.labels,
         )
-        seen = Trace(last.x, last.log_like, last.log_target, points.ratio, acceptance)
-        return y, age, last, jax.tree.map(lambda rows, row: rows.at[index].set(row, mode="drop"), trace, seen), fault
+        # The pass after the last sweep only evaluates.
+        moved, moves = jax.lax.cond(
+            index < sweeps,
+            lambda: (lambda y, move: (y, moves.at[index].set(move)))(*advance(points, row)),
+            lambda: (y, moves),
+        )
+        gradients = points.base_gradient[1:], points.ratio_gradient[1:]
+        return moved, path.at[index].set(y), terms.at[index].set(seen), moves, gradients
 
-    scalars, vectors = jnp.zeros((rungs, ladders)), jnp.zeros((rungs, ladders, d))
-    local = Local(scalars, vectors, scalars.astype(mixture.size.dtype), scalars, vectors)
-    nowhere = Point(vectors, vectors, scalars, scalars, scalars, scalars, vectors, vectors, local, scalars > 0)
-    blank = Trace(*(jnp.zeros((BLOCK, *a.shape)) for a in (vectors, scalars, scalars, jnp.zeros((rungs + 1, ladders)), scalars)))
-    start = reference.flow.to_y(chains.x)[0], chains.age, nowhere, blank, Fault(jnp.array(False), jnp.zeros(d))
-    # The pass after the last sweep only evaluates.
-    _, age, last, trace, fault = jax.lax.fori_loop(0, order.sweeps + 1, one_sweep, start)
-    evaluations = ladders * ((order.sweeps + 1) * (rungs + 1) + order.sweeps * rungs * ladder.effort)
-    return Block(Chains(last.x, age), last, trace, fault, evaluations)
+    shapes = (BLOCK + 1, rungs, ladders, d), (BLOCK + 1, rungs + 1, ladders, 3), (BLOCK, rungs, ladders, 2)
+    return jax.lax.fori_loop(0, sweeps + 1, one_sweep, (y, *map(xp.zeros, shapes), (y, y)))[1:]
 
 
-def _over_chains(function: Any, *args: Any) -> Any:
+def _over_chains(function: Callable[..., Any], *args: Any) -> Any:
     """Map over rungs and ladders as one axis, so that a heavy likelihood's limit on batches covers both."""
     shape = args[-1].shape[:2]
     results = jax.vmap(function)(*jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), args))

@@ -1,0 +1,42 @@
+"""The model at arbitrary points. Batches have one size, so each model compiles these two programs once."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from jaxev.arrays import Array, compiled, is_host, jax_key, split, xp
+from jaxev.model.chart import Chart
+from jaxev.model.target import Evaluation, Target
+
+BATCH = 256
+
+
+@compiled
+def _evaluate(target: Target, chart: Chart, x: Array) -> Evaluation:
+    return jax.vmap(target.evaluate, (0, None))(x, chart)
+
+
+@compiled
+def _draw(target: Target, chart: Chart, keys: Array) -> Array:
+    return jax.vmap(target.draw, (0, None))(jax_key(keys), chart)
+
+
+def _in_batches(function: Callable[[Array], Any], rows: Array) -> Any:
+    if not is_host():
+        return function(rows)
+    batches = xp.resize(rows, (-(-len(rows) // BATCH), BATCH, rows.shape[1]))
+    return jax.tree.map(lambda *parts: xp.concatenate(parts)[: len(rows)], *map(function, batches))
+
+
+def evaluate(target: Target, chart: Chart, x: Array) -> Evaluation:
+    return _in_batches(lambda x: _evaluate(target, chart, x), x)
+
+
+def draw_prior(target: Target, chart: Chart, key: Array, count: int) -> Array:
+    return _in_batches(lambda keys: _draw(target, chart, keys), split(key, count))
+
+
+def cost(points: int) -> int:
+    """The evaluations that `evaluate` spends on this many points."""
+    return -(-points // BATCH) * BATCH
