@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import special
 
 Array = Any  # of NumPy or of JAX
 Tree = TypeVar("Tree")
@@ -71,9 +72,7 @@ def times(matrix: Array, vector: Array) -> Array:
 
 def log_sum_exp(terms: Array) -> Array:
     """Over the first axis."""
-    xp = namespace(terms)
-    top = finite(terms.max(0))
-    return top + xp.log(xp.exp(terms - top).sum(0))
+    return (jax.nn if namespace(terms) is jnp else special).logsumexp(terms, axis=0)
 
 
 def invert(precision: Array) -> tuple[Array, Array]:

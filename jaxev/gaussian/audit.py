@@ -32,6 +32,12 @@ class Mode(NamedTuple):
         low, high = region.around(self.peak.position)
         return (low - self.peak.position <= offsets) & (offsets <= high - self.peak.position)
 
+    def coupled(self, region: Region) -> Array:
+        """Whether several sites shape the same direction. If not, propagation is as good as exact."""
+        xp, covariance = namespace(self), self.fit.integral.covariance
+        strength = xp.where(region.integrated, self.fit.sites.precision, 0)
+        return (outer(strength) * covariance**2 * (1 - xp.eye(strength.size))).sum() > 0.01
+
     def log_weights(self, offsets: Array, surface: Surface) -> Array:
         """The real priors over their sites. The mean weight is 1 if the sites stand in for them well."""
         xp, region = namespace(offsets), surface.region
@@ -46,14 +52,15 @@ class Audit(NamedTuple):
     quadratic: Array  # log L is its expansion, so it does not matter where that was made
     walled: Array  # L is zero, or the constraint fails, somewhere near
     log_open: Array  # the log of the share of the Gaussian that such walls leave
-    site_error: Array  # how far the sites certainly put log Z out
+    site_error: Array  # how far the sites put log Z out, if the draws can tell
 
 
 def audit(surface: Surface, mode: Mode, normals: Array) -> Audit:
-    xp, region = namespace(normals), surface.region
-    pairs = xp.concatenate([normals, -normals])  # a skew changes log Z little, and cancels within a pair
-    offsets = mode.offsets(xp.concatenate([pairs, 1.5 * pairs]), region)
-    folded = _fold(mode, offsets, region)
+    """The priors are cheap, and see all the `normals`. The likelihood sees an eighth of them, in four copies."""
+    xp, region, few = namespace(normals), surface.region, normals[: len(normals) // 8]
+    pairs = xp.concatenate([few, -few])  # a skew changes log Z little, and cancels within a pair
+    offsets = mode.offsets(xp.concatenate([normals, pairs, 1.5 * pairs]), region)  # the last only look for walls
+    folded = _fold(mode, offsets[len(normals) :], region)
     values = surface.smooth(region.clip(mode.peak.position + folded))
     walled = ~(values > ZERO).all()
 
@@ -62,8 +69,10 @@ def audit(surface: Surface, mode: Mode, normals: Array) -> Audit:
     residuals = xp.where(is_open, values[:count] - mode.expanded(folded[:count]), 0)
     log_ratio, error = log_mean(xp.logaddexp(*xp.split(residuals, 2)) - xp.log(2.0))
     quadratic = (abs(residuals) < 1e-6 + 10 * rounding(mode.peak.value)).all()
-    log_bias, bias_error = log_mean(mode.log_weights(offsets[:count], surface))
-    site_error = xp.where(bias_error < 0.3, abs(log_bias) - 4 * bias_error, 0)
+    log_bias, bias_error = log_mean(mode.log_weights(offsets[: len(normals)], surface))
+    site_error = xp.where(
+        mode.coupled(region) & (abs(log_bias) > 3 * bias_error) & (bias_error < 0.3), abs(log_bias), 0
+    )
     log_open = xp.log(xp.maximum(is_open.sum(), 1) / count)
     return Audit(finite(abs(log_ratio) + 2 * error, xp.inf), quadratic, walled, log_open, site_error)
 

@@ -24,7 +24,7 @@ from jaxev.gaussian.surface import ZERO, Region, Surface, each, each_live
 from jaxev.model.program import Program
 from jaxev.model.target import Switches, TracedModel
 
-DRAWS, STARTS, PAIRS, MAX_STEPS = 64, 8, 32, 400
+DRAWS, STARTS, AUDIT_DRAWS, MAX_STEPS = 64, 8, 256, 400
 CONSTRAINT_DRAWS = 4096
 
 
@@ -88,7 +88,7 @@ def _survey(
     draws = jnp.where(region.needed, region.clip(draws), region.centre)
     heights = surface.heights(draws)
     summits = ascend(surface, choose_starts(draws, heights, region, STARTS), MAX_STEPS)
-    next_peak = functools.partial(examine, surface, summits, jax.random.normal(keys[0], (PAIRS, draws.shape[1])))
+    next_peak = functools.partial(examine, surface, summits, jax.random.normal(keys[0], (AUDIT_DRAWS, draws.shape[1])))
 
     def record(carry: tuple[Array, Finding, Array]) -> tuple[Array, Finding, Array]:
         count, findings, left = carry
@@ -100,6 +100,8 @@ def _survey(
     count, findings, _ = jax.lax.while_loop(lambda carry: carry[2].any(), record, (jnp.array(0), blank, left))
     findings = findings._replace(log_z=jnp.where(jnp.arange(STARTS) < count, findings.log_z, -jnp.inf))
     total = Total.of(findings)
+    # So few starts cover a line or a plane. In more dimensions, where there are two peaks there may be a third.
+    total = total._replace(lonely=total.lonely | (((total.shares > 1e-3).sum() > 1) & (region.needed.sum() > 2)))
     # A row without a share must still have finite derivatives.
     return region, pick(total.shares > 0, findings.mode, row(findings.mode, 0)), total, jnp.all(heights < jnp.inf)
 
@@ -116,7 +118,11 @@ def _follow(
     low, high = map(_motion, bounds)
     region = region._replace(low=region.low + low, high=region.high + high, period=region.period + high - low)
     surface = Surface(programs, switches, region, _each_smoothly, _each_smoothly_live)
-    return shares @ jax.vmap(functools.partial(_follow_mode, surface))(modes)
+
+    def follow(pair: tuple[Array, Mode]) -> Array:
+        return jax.lax.cond(pair[0] > 0, functools.partial(_follow_mode, surface), lambda _: jnp.zeros(()), pair[1])
+
+    return shares @ jax.lax.map(follow, (shares, modes))
 
 
 def _follow_mode(surface: Surface, mode: Mode) -> Array:

@@ -14,13 +14,13 @@ from jaxev.gaussian.search import Summit, ascend, choose_starts
 from jaxev.gaussian.surface import ZERO, Surface
 
 MAX_STEPS, MAX_TURNS = 600, 8
-PAIRS, MANY_DRAWS, TAIL_DRAWS = 128, 8192, 512
+AUDIT_DRAWS, MANY_DRAWS, TAIL_DRAWS = 1024, 8192, 512
 
 
 def find_peaks(host: Host, surface: Surface, datasets: tuple[str, ...], rng: np.random.Generator) -> Finding | None:
     """A row for each peak, the highest first; None if L is zero at every draw. Several peaks prolong the search."""
     dimension = host.traced.dimension
-    normals = rng.standard_normal((PAIRS, dimension))
+    normals = rng.standard_normal((AUDIT_DRAWS, dimension))
     batches: list[Summit] = []
     findings = None
     for turn in range(MAX_TURNS):
@@ -49,7 +49,7 @@ def reweigh(surface: Surface, findings: Finding, rng: np.random.Generator) -> tu
     shares, errors = Total.of(findings).shares, np.zeros_like(log_z)
     for index in np.flatnonzero(shares > 0.002):
         mode, walled = row(findings.mode, index), findings.audit.walled[index]
-        if not (walled or surface.region.integrated.sum() > 1):  # one site alone is exact
+        if not (walled or mode.coupled(surface.region)):
             continue
         offsets = mode.offsets(rng.standard_normal((MANY_DRAWS, mode.peak.position.size)), surface.region)
         log_weights = mode.log_weights(offsets, surface)
@@ -58,8 +58,10 @@ def reweigh(surface: Surface, findings: Finding, rng: np.random.Generator) -> tu
             log_weights = np.where(is_open, log_weights, -np.inf)
         correction, error = log_mean(log_weights)
         errors[index] = finite(error, np.inf) if walled else 0
-        if error < (0.5 if walled else 0.05) and (walled or abs(correction) > 0.03 + 3 * error):
-            log_z[index], site_error[index] = mode.fit.integral.log_z + correction, 0
+        if error < (0.5 if walled else 0.05):
+            site_error[index] = 0
+            if walled or abs(correction) > 0.03 + 3 * error:  # otherwise it would only add noise
+                log_z[index] = mode.fit.integral.log_z + correction
     corrected = findings._replace(log_z=log_z, audit=findings.audit._replace(site_error=site_error))
     return corrected, float(finite(shares) @ errors)
 
