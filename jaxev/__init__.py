@@ -15,9 +15,14 @@ _HOMES = {
     "numpy_likelihood": "model.external",
     "Laplace": "gaussian.laplace",
     "laplace": "gaussian.laplace",
-    "Evidence": "evidences",
+    "Evidence": "report.evidence",
     "evidence": "evidences",
-    "Consistency": "consistency",
+    "Consistency": "report.consistency",
+    "Comparison": "report.comparison",
+    "compare": "comparison",
+    "log_r": "differentiable",
+    "log_z": "differentiable",
+    "Ratio": "report.ratio",
     "consistency": "consistency",
 }
 __all__ = sorted(_HOMES)

@@ -84,19 +84,11 @@ class Model:
     def datasets(self) -> tuple[str, ...]:
         return tuple(self.likelihood)
 
-    def check_datasets(self, names: Sequence[str]) -> None:
-        """Refuse a name that is not a dataset's, or that is given twice."""
-        for index, name in enumerate(names):
-            if not isinstance(name, str) or name not in self.likelihood:
-                raise InputError(f"There is no dataset {name!r}. The model has {terms.listing(self.datasets)}.")
-            if name in names[:index]:
-                raise InputError(f"Dataset {name!r} is named twice, which would count its data twice. Name it once.")
-
     def group(self, groups: Mapping[str, Sequence[str]]) -> "Model":
         """The same model with datasets merged: `{"planck": ["tt", "te"]}` makes one dataset of two."""
         groups = {name: [members] if isinstance(members, str) else members for name, members in groups.items()}
         merged = [member for members in groups.values() for member in members]
-        self.check_datasets(merged)
+        terms.check_names(self.datasets, merged)
         model = copy.copy(self)
         model.likelihood = {name: f for name, f in self.likelihood.items() if name not in merged}
         for name, members in groups.items():

@@ -5,6 +5,7 @@ what it computes now. A `Program` is a pytree whose leaves are the data and whos
 compiles once for each code, and always reads today's data.
 """
 
+import hashlib
 import math
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
@@ -128,6 +129,18 @@ def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
         yield equation
         for inner in core.jaxprs_in_params(equation.params):
             yield from equations(inner)
+
+
+def digest(closed: core.ClosedJaxpr) -> str:
+    """A hash of a trace's operations and numbers that, unlike a fingerprint, means the same in another process."""
+    state, numbers = hashlib.sha256(), list(closed.consts)
+    for equation in equations(closed.jaxpr):
+        state.update(equation.primitive.name.encode())
+        numbers += [atom.val for atom in equation.invars if isinstance(atom, core.Literal)]
+        numbers += [constant for inner in equation.params.values() for constant in getattr(inner, "consts", ())]
+    for number in numbers:
+        state.update(np.asarray(number).tobytes())
+    return state.hexdigest()
 
 
 def dependencies(jaxpr: core.Jaxpr) -> dict[Any, frozenset[int]]:

@@ -8,18 +8,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 from jax import Array
 from jax.extend import core
 from jax.scipy.stats import norm
 
 from jaxev.arrays import KEY_KIND
 from jaxev.errors import InputError, JaxevWarning
-from jaxev.model import supports, terms
+from jaxev.model import terms
 from jaxev.model.chart import Chart, Edges
 from jaxev.model.model import Model
-from jaxev.model.program import Program, dependencies, equations
-from jaxev.model.space import Parameters, Space, walk
+from jaxev.model.program import Program, dependencies, digest, equations
+from jaxev.model.space import Parameters, Space
 from jaxev.model.supports import Kind
 
 
@@ -120,30 +119,14 @@ class TracedModel:
             log_like += term(parameters) if always else _switched(switches.datasets[index], term, parameters)
         return log_like + self.model.log_likelihood(parameters, ())
 
-    def readout(self) -> Program:
-        """The map (x, key, chart, switches) → (parameters with derived ones, whether each site touches a bound)."""
+    def digest(self) -> str:
+        """A hash of the code and the data of the prior and the likelihoods, stable for given library versions."""
 
-        def read(x: Array, key: Array, chart: Chart, switches: Switches) -> tuple[Parameters, dict[str, Array]]:
-            at_limit = {}
+        def everything(x: Array) -> Any:
+            parameters, log_densities = self.space.constrain(self.space.split(x), self.chart)
+            return log_densities, [self.model.log_likelihood(parameters, [name]) for name in self.model.datasets]
 
-            def choose(name: str, distribution: dist.Distribution) -> Array:
-                site = self.space.sites[name]
-                value, _ = supports.constrain(distribution, site.kind, site.take(x), site.chart(chart))
-                at_limit[name] = supports.at_limit(distribution, site.kind, value)
-                if all(name in self.needs([dataset]) for dataset in self.model.datasets):
-                    return value
-                return jnp.where(
-                    jnp.all(site.take(switches.coordinates)), value, self.space.sampler(key)(name, distribution)
-                )
-
-            parameters = walk(self.model.prior, choose)
-            derived = terms.call("derived function", self.model.derived, parameters) if self.model.derived else {}
-            if clash := parameters.keys() & derived.keys():
-                raise InputError(f"The derived quantity {min(clash)!r} has a parameter's name. Give it another.")
-            self.names = [*parameters, *derived]
-            return parameters | derived, at_limit
-
-        return Program.trace(read, self._origin, new_key(0), self.chart, self.switches(()))
+        return digest(jax.make_jaxpr(everything)(self._origin))
 
     def explain_fault(self, x: np.ndarray, chart: Chart, datasets: Sequence[str]) -> InputError:
         """The error for a point at which the density is NaN or +inf."""

@@ -1,6 +1,6 @@
 """Calls to the user's functions, with their common slips put into words."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import jax
@@ -20,6 +20,15 @@ _NEEDS_A_NUMBER = (
 
 def listing(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names)) or "nothing"
+
+
+def check_names(datasets: Sequence[str], names: Sequence[str]) -> None:
+    """Refuse a name that is not a dataset's, or that is given twice."""
+    for index, name in enumerate(names):
+        if name not in datasets:
+            raise InputError(f"There is no dataset {name!r}. The model has {listing(datasets)}.")
+        if name in names[:index]:
+            raise InputError(f"Dataset {name!r} is named twice, which would count its data twice. Name it once.")
 
 
 class _Parameters(dict[str, Array]):

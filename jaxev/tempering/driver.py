@@ -1,9 +1,11 @@
 """The stages in order, driven from the host or inside a trace."""
 
+import functools
 from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from jaxev.arrays import Array, on_host, update, xp
 from jaxev.model.target import Target
@@ -21,12 +23,15 @@ STAGES: dict[Stage, Callable[[Target, Run], Run]] = {
     Stage.JUDGE: lambda _, run: judge.judge(run),
 }
 
+_thread_pools = functools.cache(ThreadpoolController)
+
 
 def steps(target: Target, run: Run) -> Iterator[Run]:
     """The run after each step, until it is done, finds a fault in the model, or has spent its evaluations."""
     target = jax.device_put(target)
     while _may_continue(run):
-        with on_host():
+        # BLAS's idle threads spin, and starve the compiled blocks; only large matrices repay them.
+        with on_host(), _thread_pools().limit(limits=1 if len(run.edges.bounded) <= 512 else None, user_api="blas"):
             run = _grown(run) if run.stage == Stage.GROW else STAGES[Stage(int(run.stage))](target, run)
         yield run
 

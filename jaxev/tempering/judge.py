@@ -64,4 +64,5 @@ def judge(run: Run) -> Run:
         failed=failed,
         history=put(run.history, xp.minimum(run.judged, HISTORY_ROWS - 1), row),
         judged=run.judged + 1,
+        kept=sweeps,
     )

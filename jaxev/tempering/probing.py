@@ -22,7 +22,8 @@ def _draw(target: Target, chart: Chart, keys: Array) -> Array:
     return jax.vmap(target.draw, (0, None))(jax_key(keys), chart)
 
 
-def _in_batches(function: Callable[[Array], Any], rows: Array) -> Any:
+def in_batches(function: Callable[[Array], Any], rows: Array) -> Any:
+    """A compiled function of BATCH rows, applied to any number."""
     if not is_host():
         return function(rows)
     batches = xp.resize(rows, (-(-len(rows) // BATCH), BATCH, rows.shape[1]))
@@ -30,11 +31,11 @@ def _in_batches(function: Callable[[Array], Any], rows: Array) -> Any:
 
 
 def evaluate(target: Target, chart: Chart, x: Array) -> Evaluation:
-    return _in_batches(lambda x: _evaluate(target, chart, x), x)
+    return in_batches(lambda x: _evaluate(target, chart, x), x)
 
 
 def draw_prior(target: Target, chart: Chart, key: Array, count: int) -> Array:
-    return _in_batches(lambda keys: _draw(target, chart, keys), split(key, count))
+    return in_batches(lambda keys: _draw(target, chart, keys), split(key, count))
 
 
 def cost(points: int) -> int:

@@ -15,7 +15,8 @@ from jaxev.tempering.sweep import Block, sweep
 
 ENOUGH_ALIVE = 64
 LEAST_ALIVE = 16  # with fewer, other islands of the likelihood may well have been missed
-BATCHES = 64  # of prior draws, in one compiled call
+MAX_DRAWS = 2**23
+BATCHES = 64  # of prior draws, in one step
 STAND_IN = -1e9  # a plateau of log L below this is the user's way of writing zero
 KEPT_SHARE = 0.5  # of the effective population, at each step
 SETTLING_STEPS = 2
@@ -40,7 +41,7 @@ def draw(target: Target, run: Run) -> Run:
         return run._replace(scout=scout, fault=fault, evaluations=run.evaluations + size), found, index + 1
 
     def wanting(run: Run) -> Array:
-        return (run.scout.alive < ENOUGH_ALIVE) & ~run.fault.found & (run.scout.draws < run.goal.max_evaluations / 4)
+        return (run.scout.alive < ENOUGH_ALIVE) & ~run.fault.found & (run.scout.draws < MAX_DRAWS)
 
     start = run, run.chains.x.reshape(size, d), xp.array(0)
     run, found, _ = iterate(lambda carry: wanting(carry[0]) & (carry[2] < BATCHES), batch, start)

@@ -172,6 +172,7 @@ class Run(NamedTuple):
     failed: Any
     history: Any  # evaluations, log Z and error each time that the run was judged
     judged: Any
+    kept: Any  # rows of `samples` that had been filled by then
 
     def split(self) -> tuple["Run", Array]:
         """The run with a new key, and a key to use."""
@@ -208,4 +209,5 @@ def new_run(plan: Plan, goal: Goal, edges: Edges, key: Any, betas: np.ndarray, f
         failed=np.arange(len(Check)) == Check.UNFINISHED,
         history=np.zeros((HISTORY_ROWS, 3)),
         judged=count,
+        kept=count,
     )

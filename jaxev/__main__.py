@@ -1,0 +1,3 @@
+from jaxev.cli import app
+
+app(prog_name="jaxev")

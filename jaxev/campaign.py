@@ -1,0 +1,104 @@
+"""The runs behind one call of a verb, under one budget and one checkpoint."""
+
+import math
+import time
+from collections.abc import Mapping
+
+import numpy as np
+
+from jaxev.arrays import epsilon
+from jaxev.checkpoint import Checkpoint, Subset
+from jaxev.errors import InputError
+from jaxev.model.target import TracedModel
+from jaxev.tempering import driver
+from jaxev.tempering.integration import standard_error
+from jaxev.tempering.options import Options, default_budget
+from jaxev.tempering.state import Goal, Plan, Run, Stage, new_run
+
+# For each subset of the datasets: the error wanted in its log Z, and the effective posterior samples.
+Wishes = Mapping[Subset, tuple[float, float]]
+
+
+def carry_out(traced: TracedModel, wishes: Wishes, options: Options, deadline: float) -> dict[Subset, Run]:
+    """A run for each subset that depends on a free parameter, done or as far as the budget took it."""
+    checkpoint = None if options.checkpoint is None else Checkpoint(traced, options)
+    runs = {} if checkpoint is None else checkpoint.load()
+    wanted = [subset for subset in wishes if traced.needs(subset)]
+    for subset in wanted:
+        runs[subset] = _aimed(runs[subset] if subset in runs else _fresh(traced, subset, options), *wishes[subset])
+
+    def advance(subset: Subset, sharers: int) -> None:
+        """Work on one run with its share of what is left."""
+        run, now = runs[subset], time.monotonic()
+        budget = default_budget(wishes[subset][0])
+        if options.max_evaluations is not None:
+            budget = run.evaluations + (options.max_evaluations - sum(runs[s].evaluations for s in wanted)) / sharers
+        run = run._replace(goal=run.goal._replace(max_evaluations=np.array(budget, float)))
+        for runs[subset] in driver.steps(traced.target(subset), run) if now < deadline else ():
+            _refuse_faults(traced, subset, runs[subset])
+            if checkpoint is not None:
+                checkpoint.save_if_due(runs, subset)
+            if options.progress is not None:
+                options.progress(
+                    " + ".join(subset) or "the constraint", np.mean([_share_done(runs[s]) for s in wanted]).item()
+                )
+            if time.monotonic() > now + (deadline - now) / sharers and runs[subset].stage != Stage.JUDGE:
+                break
+        if checkpoint is not None:
+            checkpoint.probe(subset, runs[subset])
+
+    try:
+        # Each run has an equal share first; those that need more then divide what the others left.
+        for _ in range(2):
+            unfinished = [subset for subset in wanted if runs[subset].stage != Stage.DONE]
+            for index, subset in enumerate(unfinished):
+                advance(subset, len(unfinished) - index)
+    except KeyboardInterrupt:
+        if checkpoint is not None:
+            checkpoint.save(runs)
+        raise
+    if checkpoint is not None:
+        checkpoint.save(runs)
+    return {subset: runs[subset] for subset in wanted}
+
+
+def deadline_of(options: Options) -> float:
+    return time.monotonic() + (options.max_seconds or math.inf)
+
+
+def _fresh(traced: TracedModel, subset: Subset, options: Options) -> Run:
+    plan = Plan(traced.target(subset).differentiable, options.reference == "prior")
+    goal = Goal(*np.zeros(3))
+    return new_run(
+        plan, goal, traced.edges(subset), options.key(*subset), options.first_betas(), options.betas is not None
+    )
+
+
+def _aimed(run: Run, error: float, effective_samples: float) -> Run:
+    """The run with this goal. A finished run that had an easier one is judged again."""
+    harder = error < run.goal.error or effective_samples > run.goal.effective_samples
+    if harder and run.stage == Stage.DONE and run.judged > 0:
+        run = run._replace(stage=np.array(int(Stage.JUDGE)))
+    return run._replace(
+        goal=run.goal._replace(error=np.array(error, float), effective_samples=np.array(effective_samples, float))
+    )
+
+
+def _refuse_faults(traced: TracedModel, subset: Subset, run: Run) -> None:
+    if run.fault.found:
+        raise traced.explain_fault(run.fault.x, run.reference.chart, subset)
+    size = abs(run.round.anchor.log_like)
+    if 4 * epsilon() * size > run.goal.error:
+        raise InputError(
+            f"log L is about {size:.1e} in size, so rounding alone would exceed the target error. Subtract a constant "
+            "from it, or use float64."
+        )
+
+
+def _share_done(run: Run) -> float:
+    """A rough guess, for a progress bar."""
+    if run.stage == Stage.DONE:
+        return 1.0
+    if run.judged == 0:
+        return 0.4 * float(run.scout.beta) ** 0.2
+    return 0.4 + 0.55 * min(1.0, (run.goal.error / max(standard_error(run.estimate.log_z), 1e-9)) ** 2)

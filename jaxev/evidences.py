@@ -1,0 +1,75 @@
+"""The verb `evidence`, and the evidences of several subsets of a model's datasets."""
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from jaxev import campaign
+from jaxev.checkpoint import Subset
+from jaxev.errors import InputError, JaxevWarning
+from jaxev.harvest import Harvester, renormalised
+from jaxev.model.model import Model
+from jaxev.model.precision import arithmetic
+from jaxev.model.target import TracedModel
+from jaxev.report.evidence import Evidence
+from jaxev.tempering.options import Options
+
+EFFECTIVE_SAMPLES = 500
+
+
+def evidence(model: Model, seed: int = 0, target_error: float = 0.05, **options: Any) -> Evidence:
+    """The evidence log Z of a model given all its datasets, with its error and posterior samples.
+
+    Parameters
+    ----------
+    seed
+        The same seed gives the same result on the same machine.
+    target_error
+        The run goes on until the standard error of log Z is below this and every check has passed.
+    checkpoint
+        A file that the run is saved to as it goes, and resumed from if it exists.
+    max_seconds, max_evaluations
+        Budgets, checked between blocks of work. A run that spends one ends with `reliable` false.
+    reference
+        "fitted", or "prior" for the textbook ladder, which is far slower.
+    betas
+        Temperatures from 0 to 1 to use in place of the adaptive ladder.
+    precision
+        "float64", or "float32", which is refused where rounding would exceed the target.
+    progress
+        A function to call now and then with the datasets being worked on and the share of the work done.
+    """
+    chosen = Options.of(seed=seed, target_error=target_error, **options)
+    deadline = campaign.deadline_of(chosen)
+    with arithmetic(chosen.precision):
+        result = joint_evidence(TracedModel(model), chosen, deadline)
+    warn_if_unreliable(result.warnings)
+    return result
+
+
+def joint_evidence(traced: TracedModel, options: Options, deadline: float) -> Evidence:
+    datasets = traced.model.datasets
+    error = options.target_error / (1 if traced.model.constraint is None else 2**0.5)
+    found = evidences(traced, {datasets: (error, EFFECTIVE_SAMPLES)}, error, options, deadline)
+    return dataclasses.replace(found[datasets], evaluations=sum(z.evaluations for z in found.values()))
+
+
+def evidences(
+    traced: TracedModel, wishes: campaign.Wishes, mass_error: float, options: Options, deadline: float
+) -> dict[Subset, Evidence]:
+    """Each subset's evidence. The prior mass that a constraint leaves is one more, that of no dataset."""
+    harvester = Harvester(traced, options)
+    constrained = traced.model.constraint is not None
+    everything = {(): (mass_error, 0.0), **wishes} if constrained else wishes
+    runs = campaign.carry_out(traced, everything, options, deadline)
+    found = {subset: harvester.evidence(subset, runs.get(subset)) for subset in everything}
+    mass = found.get(())
+    if mass is not None and mass.diagnostics is None and mass.log_z < 0:
+        raise InputError("The constraint is false for every value of the free parameters. Correct it, or drop it.")
+    return {subset: renormalised(z, mass) if subset else z for subset, z in found.items()}
+
+
+def warn_if_unreliable(reasons: Sequence[str]) -> None:
+    if reasons:
+        warnings.warn("This result is not reliable. " + " ".join(reasons), JaxevWarning, stacklevel=3)

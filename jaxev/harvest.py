@@ -1,0 +1,134 @@
+"""From a run's state to the `Evidence` that the user gets."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxev.arrays import Array, compiled, jax_key, on_host, split
+from jaxev.checkpoint import Subset
+from jaxev.model import terms
+from jaxev.model.chart import Chart
+from jaxev.model.program import Program
+from jaxev.model.readout import Reading, trace_readout
+from jaxev.model.target import Switches, TracedModel
+from jaxev.report.archive import versions
+from jaxev.report.evidence import Diagnostics, Evidence, Replicates
+from jaxev.tempering import diagnostics, integration
+from jaxev.tempering.options import Options
+from jaxev.tempering.probing import draw_prior, in_batches
+from jaxev.tempering.state import LADDERS, SAMPLE_ROWS, Check, Run, Stage
+
+PRIOR_SAMPLES = 4096  # kept where the likelihood is constant, so that the posterior is the prior
+
+_MORE_BUDGET = (
+    "The budget ran out before the checks passed. Raise max_seconds or max_evaluations (with a checkpoint the run "
+    "carries on), loosen target_error, or reparameterise."
+)
+_NO_GRADIENT = "The likelihood has no usable gradient, so the chains made gradient-free moves (a random walk)."
+
+
+class Harvester:
+    """Creating one checks the derived quantities, before anything is sampled."""
+
+    def __init__(self, traced: TracedModel, options: Options) -> None:
+        self.traced, self.options = traced, options
+        self.readout, self.names = trace_readout(traced)
+        chosen = ("seed", "target_error", "max_seconds", "max_evaluations", "reference", "precision")
+        self.settings: dict[str, Any] = {name: np.asarray(getattr(options, name)).item() for name in chosen}
+        self.settings |= {"device": jax.devices()[0].device_kind, "versions": versions()}
+
+    def evidence(self, subset: Subset, run: Run | None) -> Evidence:
+        """Without a run, the likelihood is a constant. A constraint's mass is not yet divided out."""
+        with on_host():
+            return self._constant(subset) if run is None else self._sampled(subset, run)
+
+    def _constant(self, subset: Subset) -> Evidence:
+        traced, origin = self.traced, np.zeros(self.traced.dimension)
+        with on_host(False):
+            log_like = float(traced.log_density(jax.numpy.asarray(origin), traced.chart, traced.switches(subset))[1])
+            if not log_like < math.inf:
+                raise traced.explain_fault(origin, traced.chart, subset)
+        samples, _ = self._read(subset, np.zeros((PRIOR_SAMPLES, traced.dimension)), traced.chart)
+        replicates = Replicates(*np.repeat([[log_like], [log_like], [0.0]], LADDERS, axis=1))
+        log_likes = np.full(PRIOR_SAMPLES, log_like)
+        return Evidence(subset, replicates, samples, log_likes, PRIOR_SAMPLES, 1, (), (), None, self.settings)
+
+    def _sampled(self, subset: Subset, run: Run) -> Evidence:
+        sweeps = int(run.round.tally.sweeps)
+        # A round that was cut short may have samples and no estimate; the last judged one still has its samples.
+        rows = min(max(sweeps, int(run.kept)), SAMPLE_ROWS) if run.judged else 0
+        x, log_like = (a[:rows].swapaxes(0, 1).reshape(rows * LADDERS, *a.shape[2:]) for a in run.samples[:2])
+        samples, at_limit = self._read(subset, x, run.reference.chart)
+
+        failed = [check for check in Check if run.failed[check] or (check is Check.UNFINISHED and not run.judged)]
+        warnings = [diagnostics.ADVICE[check] for check in failed] + self._singularities(subset, run, at_limit)
+        if run.stage != Stage.DONE:
+            warnings.append(_MORE_BUDGET)
+        betas = run.ladder.with_zero()
+        integrand, trapezoid, stepping_stone = integration.textbook_estimates(run.round.tally, run.round.anchor, betas)
+        details = Diagnostics(
+            failed=tuple(check.name.lower() for check in failed),
+            betas=np.array(betas),
+            integrand=integrand,
+            swap_rates=1 - run.ladder.rejections,
+            trapezoid=trapezoid,
+            stepping_stone=stepping_stone,
+            prior_leg=float(run.scout.log_z) if run.scout.beta == 1 else math.nan,
+            log_support=float(np.log(run.scout.alive / run.scout.draws)),
+            components=int(run.reference.mixture.size),
+            history=np.array(run.history[: run.judged]),
+        )
+        return Evidence(
+            datasets=subset,
+            replicates=Replicates(*map(np.array, run.estimate)),
+            samples=samples,
+            log_likelihood=log_like,
+            effective_samples=float(diagnostics.effective_samples(run.estimate, rows)),
+            evaluations=int(run.evaluations),
+            warnings=tuple(warnings),
+            notes=() if run.plan.differentiable else (_NO_GRADIENT,),
+            diagnostics=details,
+            settings=self.settings,
+        )
+
+    def _read(self, subset: Subset, x: np.ndarray, chart: Chart) -> Reading:
+        keys = split(self.options.key("readout", *subset), max(len(x), 1))
+        read = functools.partial(_read_batch, self.readout, chart, self.traced.switches(subset))
+        rows = np.column_stack([x if len(x) else np.zeros((1, x.shape[1])), keys])
+        reading = in_batches(lambda rows: read(rows[:, :-2], rows[:, -2:].astype(np.uint32)), rows)
+        return Reading({name: reading.values[name][: len(x)] for name in self.names}, reading.at_limit)
+
+    def _singularities(self, subset: Subset, run: Run, at_limit: dict[str, np.ndarray]) -> list[str]:
+        """A warning if the likelihood has pulled mass to where floating point ends, and the prior has none."""
+        pulled = [name for name in self.traced.needs(subset) if at_limit[name].mean() > 5e-4]
+        if pulled:
+            chart = run.reference.chart
+            _, usual = self._read(subset, draw_prior(self.traced.target(subset), chart, run.key, PRIOR_SAMPLES), chart)
+            pulled = [name for name in pulled if usual[name].mean() < at_limit[name].mean() / 10]
+        message = (
+            f"The posterior of {terms.listing(pulled)} piles up against a bound, closer than floating point can follow: "
+            "the likelihood is singular there, and the evidence may be infinite. Move the bound, or sample the "
+            "logarithm of the distance to it."
+        )
+        return [message] if pulled else []
+
+
+@compiled
+def _read_batch(readout: Program, chart: Chart, switches: Switches, x: Array, keys: Array) -> Reading:
+    return jax.vmap(readout, (0, 0, None, None))(x, jax_key(keys), chart, switches)
+
+
+def renormalised(evidence: Evidence, mass: Evidence | None) -> Evidence:
+    """The evidence under the constrained prior, where `mass` is the prior mass that the constraint leaves."""
+    if mass is None:
+        return evidence
+    replicates = evidence.replicates._replace(log_z=evidence.replicates.log_z - mass.replicates.log_z)
+    warnings = evidence.warnings + tuple(f"For the prior mass that the constraint leaves: {w}" for w in mass.warnings)
+    details = evidence.diagnostics
+    if details is not None and mass.diagnostics is not None:
+        details = details.shifted(-mass.log_z, -mass.diagnostics.log_support)
+    return dataclasses.replace(evidence, replicates=replicates, warnings=warnings, diagnostics=details)

@@ -1,0 +1,62 @@
+"""The one file format: a NumPy .npz archive, written atomically, with a JSON header and no pickle."""
+
+import importlib.metadata
+import json
+import os
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxev.errors import InputError
+
+FORMAT = 1
+HEADER = "jaxev.json"
+
+PathLike = str | os.PathLike[str]
+
+
+def versions() -> dict[str, str]:
+    return {name: importlib.metadata.version(name) for name in ("jaxev", "jax", "blackjax", "numpyro", "numpy")}
+
+
+def write(path: PathLike, kind: str, content: Any, arrays: Mapping[str, np.ndarray]) -> None:
+    """Replace the file in one step: a reader, or a crash, finds the old one or the new one, whole."""
+    path = Path(path)
+    header = {"format": FORMAT, "kind": kind, "versions": versions(), "content": content}
+    try:
+        with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
+            draft = Path(folder, path.name)
+            with draft.open("w+b") as file:
+                np.savez(file, allow_pickle=False, **arrays)
+                with zipfile.ZipFile(file, "a") as container:
+                    container.writestr(HEADER, json.dumps(header, indent=1))
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. Choose a path in a folder that you can write to."
+        ) from error
+
+
+def read(path: PathLike, error_type: type[InputError] = InputError) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The header and the arrays. The archive's checksums show any damage."""
+    try:
+        with np.lib.npyio.NpzFile(os.fspath(path), allow_pickle=False) as container:
+            header = json.loads(container[HEADER])
+            newer = header["format"] > FORMAT
+            arrays = {name: container[name] for name in container.files if name != HEADER and not newer}
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise error_type(f"Cannot read {path}: {error.strerror}.") from error
+    except (OSError, ValueError, KeyError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise error_type(
+            f"{path} is damaged, or is not a jaxev file. It was left as it is: restore it, or use another path."
+        ) from error
+    if newer:
+        raise error_type(f"{path} has format {header['format']}, and this jaxev reads up to {FORMAT}. Upgrade jaxev.")
+    return header, arrays
