@@ -51,7 +51,7 @@ class Program:
 
     def __call__(self, *args: Any) -> Any:
         batch = max(1, BATCH_BYTES // max(self.code.bytes_per_call, 1))
-        if batch >= 4096:
+        if batch >= 512:
             return self.run(*args)
         limited = _in_batches(self.code.run, 2 ** int(math.log2(batch)))
         return self.code.outputs.unflatten(limited(*self.data, *jax.tree.leaves(args)))
@@ -67,7 +67,7 @@ def _in_batches(function: Callable[..., list[Any]], batch: int) -> Callable[...,
             return function(*(leaf if row is None else row for leaf, row in zip(leaves, rows, strict=True)))
 
         rows = [leaf if is_mapped else None for leaf, is_mapped in zip(leaves, mapped, strict=True)]
-        results = jax.lax.map(one, rows, batch_size=min(batch, size))
+        results = jax.lax.map(one, rows, batch_size=math.gcd(batch, size))  # a remainder would compile twice
         return results, [True] * len(results)
 
     return limited

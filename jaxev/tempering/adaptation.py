@@ -4,7 +4,7 @@ from jaxev.arrays import Array, select, uniform, update, xp
 from jaxev.tempering.fitting import Sample, fit_mixture, gain, refine, resample
 from jaxev.tempering.flow import Flow, fit_flow
 from jaxev.tempering.reference import carried
-from jaxev.tempering.state import LADDERS, Pool, Run, Stage
+from jaxev.tempering.state import LADDERS, Run, Stage
 
 FLOW_POINTS = 1024
 WORTH_BENDING = 1.0  # the variance of log(posterior / reference)
@@ -18,10 +18,11 @@ def _groups(values: Array) -> Array:
     return by_ladder.reshape(3, -1, *values.shape[3:])
 
 
-def pooled(pool: Pool, flow: Flow) -> Sample:
+def pooled(run: Run, flow: Flow) -> Sample:
+    pool = run.pool
     y, log_jacobian = flow.to_y(_groups(pool.x))
     weight = xp.exp(_groups(pool.log_weight) - pool.log_weight.max())
-    return Sample(y, weight, _groups(pool.log_target) + log_jacobian)
+    return Sample(y, weight, _groups(pool.log_target) + log_jacobian, run.round.number > 0)
 
 
 def worth_bending(run: Run, mismatch: Array) -> Array:
@@ -31,7 +32,7 @@ def worth_bending(run: Run, mismatch: Array) -> Array:
 
 def refit(run: Run) -> Run:
     run, key = run.split()
-    sample = pooled(run.pool, run.reference.flow)
+    sample = pooled(run, run.reference.flow)
     mixture = fit_mixture(run.reference.mixture, sample, key)
     # A component that the samples neglect is still drawn from, so that it can prove them wrong.
     log_weight = xp.logaddexp(mixture.components.log_weight, xp.log(0.02 / mixture.size))
@@ -49,7 +50,7 @@ def bend(run: Run) -> Run:
     """Fit a flow, and adopt it if held-out samples are likelier with it."""
     run, key = run.split()
     old = run.reference
-    before, x = pooled(run.pool, old.flow), _groups(run.pool.x)
+    before, x = pooled(run, old.flow), _groups(run.pool.x)
 
     def equally_weighted(groups: slice) -> Array:
         return x[groups].reshape(-1, x.shape[-1])[resample(uniform(key), before.weight[groups].ravel(), FLOW_POINTS)]
@@ -59,8 +60,9 @@ def bend(run: Run) -> Run:
         lambda k, component, new: new.put(k, carried(component, lambda y: flow.to_y(old.flow.to_x(y)[0])[0])),
         old.mixture,
     )
-    fitting, judging = pooled(run.pool, flow).split()
+    fitting, judging = pooled(run, flow).split()
     new = old._replace(flow=flow, mixture=refine(mixture, fitting, 6))
-    better = gain(new.log_density(x[2:]), old.log_density(x[2:]), judging) > 0.1
+    old = old._replace(mixture=refine(old.mixture, before.split()[0], 2))
+    better = gain(new.log_density(x[2:]), old.log_density(x[2:]), judging) > 0.2
     reference = select(better & xp.any(flow.pivots), new, old)
     return update(run, stage=Stage.REFIT, reference=reference, round=update(run.round, bends=run.round.bends + 1))

@@ -6,7 +6,6 @@ update be shrunk towards no change, so that a good Laplace component survives a 
 
 from typing import NamedTuple
 
-import jax
 
 from jaxev.arrays import Array, branch, cholesky, finite, inverse, iterate, repeat, select, uniform, xp
 from jaxev.tempering.mixture import ALWAYS_DENSE, LEAST_HEAVY_SHARE, Component, Mixture, squared_length
@@ -21,18 +20,19 @@ class Sample(NamedTuple):
     y: Array  # (groups, points, dimension)
     weight: Array
     log_target: Array
+    complete: Array  # false for the annealed population, which may lack modes that the search has found since
 
     def mean(self, values: Array) -> Array:
         return xp.sum(xp.where(self.weight > 0, self.weight * values, 0)) / xp.sum(self.weight)
 
     def mismatch(self, mixture: Mixture) -> Array:
-        """The variance of log(target / mixture): about twice their Kullback-Leibler divergence."""
+        """A robust variance of log(target / mixture): about twice their Kullback-Leibler divergence."""
         ratio = self.log_target - mixture.log_density(self.y)
-        return self.mean((ratio - self.mean(ratio)) ** 2)
+        return xp.pi / 2 * self.mean(abs(ratio - self.mean(ratio))) ** 2
 
     def split(self) -> tuple["Sample", "Sample"]:
         """Two groups to fit with, and the rest to judge with."""
-        return jax.tree.map(lambda a: a[:2], self), jax.tree.map(lambda a: a[2:], self)
+        return Sample(*(a[:2] for a in self[:3]), self.complete), Sample(*(a[2:] for a in self[:3]), self.complete)
 
 
 def resample(chance: Array, weight: Array, count: int) -> Array:
@@ -88,9 +88,9 @@ def refine(mixture: Mixture, sample: Sample, steps: Array | int) -> Mixture:
         total = old.log_density(sample.y)
 
         def visit(k: Array, component: Component, new: Mixture) -> Mixture:
-            return new.put(
-                k, _refined(component, sample.y, sample.weight * xp.exp(component.log_density(sample.y) - total))
-            )
+            weight = sample.weight * xp.exp(component.log_density(sample.y) - total) / sample.weight.sum()
+            unseen = ~sample.complete & (k > 0) & (weight.sum() < 0.1 * xp.exp(component.log_weight))
+            return new.put(k, branch(unseen, lambda: component, lambda: _refined(component, sample.y, weight)))
 
         return old.fold(visit, old).normalised()
 
@@ -113,7 +113,7 @@ def fit_mixture(mixture: Mixture, sample: Sample, key: Array) -> Mixture:
         old, turn, _ = carry
         first = turn == 0
         start = branch(first, lambda: old, lambda: old.add(_newborn(old, fitting, uniforms[turn])))
-        new = refine(start, fitting, xp.where(first, 2, 6))
+        new = refine(start, fitting, xp.where(first, 3, 8))
         mismatch = judging.mismatch(new)
         rise = gain(new.log_density(judging.y), old.log_density(judging.y), judging)
         better = rise > xp.where(first, -0.05, 0.05 + mismatch / 20)
@@ -121,7 +121,7 @@ def fit_mixture(mixture: Mixture, sample: Sample, key: Array) -> Mixture:
         return (
             kept,
             turn + 1,
-            (better | first) & (mismatch > 0.5) & (turn < MAX_BIRTHS) & (kept.size < kept.capacity // 2),
+            (better | first) & (mismatch > 0.7) & (turn < MAX_BIRTHS) & (kept.size < kept.capacity // 2),
         )
 
     return prune(iterate(lambda carry: carry[2], attempt, (mixture, xp.array(0), xp.array(True)))[0], sample)
@@ -148,7 +148,8 @@ def prune(mixture: Mixture, sample: Sample) -> Mixture:
         thinning = -xp.log1p(-xp.minimum(share, 1 - 1e-6))
         loss = sample.mean(thinning) + xp.log1p(-xp.exp(component.log_weight))
         covered = (loss < 0.02) & (sample.mean(share * thinning) < 1.5 * mass)
-        spare = (mixture.size > 1) & (covered | (mass < NEGLIGIBLE_WEIGHT))
+        seen = sample.complete | (mass > 0.1 * xp.exp(component.log_weight)) | (index == 0)
+        spare = (mixture.size > 1) & seen & (covered | (mass < NEGLIGIBLE_WEIGHT))
         return branch(spare, lambda: mixture.remove(index), lambda: mixture)
 
     size = mixture.size

@@ -21,7 +21,7 @@ def judge(run: Run) -> Run:
     log_z = integration.rung_log_z(round_.tally, round_.anchor)
     pool = run.pool._replace(log_weight=integration.log_weights(ladder.betas, log_z[1:], run.pool.ratio))
     top = pool.ratio[:, -1]
-    mismatch = xp.zeros(()) if run.plan.textbook else top.var()
+    mismatch = xp.zeros(()) if run.plan.textbook else xp.pi / 2 * xp.mean(abs(top - top.mean())) ** 2
     # Refitting goes on for as long as it helps: a poor reference hides its own mistakes.
     improving = (mismatch > WORTH_REFITTING) & (mismatch < 0.7 * round_.mismatch)
 
@@ -36,7 +36,7 @@ def judge(run: Run) -> Run:
     anew = improving | troubled | (shortfall > 6)
 
     grow = anew & ~improving & ~ladder.fixed & (ladder.rejections.mean() > CROWDED) & (rungs < MAX_RUNGS)
-    bend = worth_bending(run, mismatch)
+    bend = worth_bending(run, mismatch) & (round_.number > 1)
     only_leg = failed[Check.PRIOR_LEG] & ~anew & ~failed[Check.UNFINISHED]
     hopeless = failed[Check.GAP] & ladder.fixed & (round_.number > 1)
     finished = (~put(failed, Check.NO_SUPPORT, False).any() & ~improving) | hopeless

@@ -19,6 +19,7 @@ MAX_DRAWS = 2**23
 BATCHES = 64  # of prior draws, in one step
 STAND_IN = -1e9  # a plateau of log L below this is the user's way of writing zero
 KEPT_SHARE = 0.5  # of the effective population, at each step
+MOST_DRIFT = 0.2  # a population that moves more than this has not caught up with its temperature, which then waits
 SETTLING_STEPS = 2
 MAX_STEPS = 3000
 
@@ -70,18 +71,23 @@ def anneal(target: Target, run: Run) -> Run:
 
 def _cool(run: Run, block: Block) -> Run:
     run, key = run.split()
-    scout, reference = run.scout, run.reference
+    scout, reference, swept = run.scout, run.reference, run.scout.sweeps
     chances = uniform(key, 2)
     before, log_like = _as_population(block.chains.x), _as_population(block.log_like[scout.sweeps])
     size = len(before)
 
     # A later attempt follows a failed check, so it takes shorter steps.
     rise = _largest_rise(log_like, 1 - scout.beta, KEPT_SHARE ** (1 / 2**scout.attempt))
+    memory, drift = _mixing(block.log_like[0], block.log_like[scout.sweeps])
+    lagging = (abs(drift) > MOST_DRIFT) & (scout.steps < MAX_STEPS)
+    rise = xp.where(lagging, 0, rise)
     beta = xp.where((rise == 1 - scout.beta) | (scout.steps >= MAX_STEPS), 1, scout.beta + rise)
     log_weight = xp.where(log_like > -xp.inf, (beta - scout.beta) * log_like, -xp.inf)
     weight = softmax(log_weight)
     x = before[resample(chances[0], weight, size)]
-    finished = scout.settled >= SETTLING_STEPS
+    finished = (scout.settled >= SETTLING_STEPS) & ~lagging
+    settled = xp.where(lagging, 0, scout.settled + (beta == 1))
+    sweeps = xp.clip(scout.sweeps + (memory > 0.35) - (memory < 0.2) + 2 * lagging, 2, BLOCK)
 
     metric = match_scores(
         reference.mixture.at(0), before, _as_population(block.base_gradient + beta * block.ratio_gradient), weight
@@ -98,8 +104,8 @@ def _cool(run: Run, block: Block) -> Run:
         beta=beta,
         first_beta=xp.where(scout.steps == 0, beta, scout.first_beta),
         steps=scout.steps + 1,
-        settled=scout.settled + (beta == 1),
-        sweeps=xp.where(scout.settled == SETTLING_STEPS - 1, BLOCK // 2, _next_sweeps(scout.sweeps, block)),
+        settled=settled,
+        sweeps=xp.where(settled == SETTLING_STEPS, xp.maximum(sweeps, BLOCK // 2), sweeps),
         step_size=xp.where(scout.sweeps > 0, tuned(run.plan.kernel, scout.step_size, acceptance), scout.step_size),
         log_z=scout.log_z + log_sum_exp(log_weight) - xp.log(size),
         variance=scout.variance + xp.sum(weight**2) - 1 / size,
@@ -107,11 +113,11 @@ def _cool(run: Run, block: Block) -> Run:
         stock=stock,
         stock_charts=charts,
     )
-    rows = 1 + xp.arange(POOL_ROWS) % (BLOCK // 2)
+    rows = 1 + xp.arange(POOL_ROWS) % xp.maximum(swept, 1)
     pool = Pool(block.x[rows], block.log_target[rows], 0, 0)
     return update(
         run,
-        stage=xp.where(finished, Stage.TUNE if run.plan.textbook else Stage.REFIT, Stage.ANNEAL),
+        stage=xp.where(finished, Stage.TUNE if run.plan.textbook else Stage.SEARCH, Stage.ANNEAL),
         evaluations=run.evaluations + block.evaluations,
         reference=reference._replace(chart=chart, mixture=reference.mixture.put(0, metric)),
         chains=run.chains._replace(x=_as_lanes(x, len(run.chains.x))),
@@ -140,11 +146,11 @@ def _largest_rise(log_like: Array, remaining: Array, kept_share: Array) -> Array
     return xp.where(gentle(remaining), remaining, remaining * xp.exp(low))
 
 
-def _next_sweeps(sweeps: Array, block: Block) -> Array:
-    """More sweeps if the last step's left the population's order by likelihood much as it was, fewer if not."""
-    before, after = block.log_like[0], block.log_like[sweeps]
-    memory = xp.mean(xp.sign(before - xp.median(before)) * xp.sign(after - xp.median(after)))
-    return xp.where(sweeps == 0, 3, xp.clip(sweeps + (memory > 0.35) - (memory < 0.2), 2, BLOCK))
+def _mixing(before: Array, after: Array) -> tuple[Array, Array]:
+    """From log L before and after some sweeps: how much of their order is kept, and how far they rose, from -1 to 1."""
+    middle = xp.median(before)
+    before, after = xp.sign(before - middle), xp.sign(after - middle)
+    return xp.mean(before * after), xp.mean(after - before)
 
 
 def _recharted(run: Run, old: Array, metric: Component) -> tuple[Chart, Array, Component]:

@@ -35,8 +35,8 @@ CLIMBING_STEPS = 80
 PASSES_IF_SEVERAL = 8
 MAX_PASSES = 64
 PEAKS_A_PASS = 48
-UNDER_COVERED = 2.5  # log(posterior / reference) at a peak, above which it gets a component of its own
-NEGLIGIBLE_SHARE = 1e-5
+UNDER_COVERED = 1.2  # log(posterior / reference) at a peak, above which it gets a component of its own
+NEGLIGIBLE_SHARE, NOTABLE_SHARE = 1e-5, 1e-3
 
 
 class Ends(NamedTuple):
@@ -52,6 +52,7 @@ class _Covering(NamedTuple):
     log_q: Array  # the reference's density at the ends
     log_z: Array
     peaks: Array
+    finding: Array
 
 
 def search(target: Target, run: Run) -> Run:
@@ -68,12 +69,12 @@ def search(target: Target, run: Run) -> Run:
     summits = xp.where(ends.converged, ends.height, -xp.inf)
     apart = squared_length(frame.whiten(ends.x) - frame.whiten(ends.x[xp.argmax(summits)])) > 1
     several = xp.any(apart & (summits > summits.max() - 10 - d)) | (covering.reference.mixture.size > 2)
-    passes, finding = run.search.passes + 1, covering.reference.mixture.size > run.reference.mixture.size
+    passes, finding = run.search.passes + 1, covering.finding
     planned = xp.maximum(run.search.planned, xp.maximum(several * PASSES_IF_SEVERAL, finding * 2 * passes))
-    probed = LINES * LINE_POINTS + covering.peaks * (probing.cost(2 * d * _cost(target, d)) + probing.BATCH)
+    probed = LINES * LINE_POINTS + probing.BATCH + covering.peaks * (probing.cost(2 * d * _cost(target, d)) + probing.BATCH)
     return update(
         run,
-        stage=xp.where(passes < xp.minimum(planned, MAX_PASSES), Stage.SEARCH, Stage.TUNE),
+        stage=xp.where(passes < xp.minimum(planned, MAX_PASSES), Stage.SEARCH, xp.where(run.round.number == 0, Stage.REFIT, Stage.TUNE)),
         evaluations=run.evaluations + climbed + probed,
         reference=covering.reference,
         search=update(run.search, passes=passes, planned=planned, finding=finding, dismissed=covering.dismissed),
@@ -129,7 +130,7 @@ def _climb_all(target: Target, chart: Chart, frame: Component, x: Array) -> tupl
 
 
 def _laplace(target: Target, run: Run, x: Array) -> tuple[Component, Array]:
-    """The Gaussian with the curvature at x, from differences of gradients; and whether x lies on a ridge."""
+    """The Gaussian with the curvature at x, from differences of gradients; and whether x is no true summit."""
     frame, d = run.scout.metric, len(x)
     step = epsilon() ** (0.4 if target.differentiable else 0.2)
     points = x + step * xp.concatenate([frame.factor, -frame.factor])
@@ -139,7 +140,7 @@ def _laplace(target: Target, run: Run, x: Array) -> tuple[Component, Array]:
     flat = values < 1e-3
     values = xp.where(flat, 1, values)  # a flat or upturned direction gets the population's width
     shape = frame.reshaped((vectors * values**-0.5).T, vectors * values**0.5, -xp.sum(xp.log(values)) / 2)
-    return update(shape, log_weight=0, mean=x, heavy_share=LEAST_HEAVY_SHARE), flat.any()
+    return update(shape, log_weight=0, mean=x, heavy_share=LEAST_HEAVY_SHARE), flat.any() | (xp.sum((slopes.mean(0) @ vectors) ** 2 / values) > 0.1)
 
 
 def _log_missed_mass(target: Target, covering: _Covering, peak: Component, key: Array) -> Array:
@@ -150,15 +151,23 @@ def _log_missed_mass(target: Target, covering: _Covering, peak: Component, key: 
     return log_sum_exp(xp.where(missed, height - peak.log_density(x), -xp.inf)) - xp.log(probing.BATCH)
 
 
+def _rough_log_z(target: Target, reference: Reference, sampled: Array, key: Array) -> Array:
+    """A geometric bridge between draws from the reference and the ratios `sampled` from the posterior."""
+    x = reference.flow.to_x(reference.mixture.draw(key, probing.BATCH)[0])[0]
+    drawn = finite(_height(probing.evaluate(target, reference.chart, x)) - reference.log_density(x), -xp.inf)
+    bridged = log_sum_exp(drawn / 2) - log_sum_exp(-sampled / 2) + xp.log(len(sampled) / len(drawn))
+    return xp.clip(bridged, xp.median(sampled) - 3 - 3 * sampled.std(), xp.median(sampled))
+
+
 def _cover(target: Target, run: Run, ends: Ends, key: Array) -> _Covering:
     """Give a component to each peak, highest first, that holds mass and that the reference covers too thinly."""
-    flow, keys = run.reference.flow, split(key, PEAKS_A_PASS)
+    flow, keys = run.reference.flow, split(key, PEAKS_A_PASS + 1)
     y, log_jacobian = flow.to_y(ends.x)
     log_q = run.reference.log_density(ends.x)
-    log_z = xp.where(run.round.number > 0, run.estimate.log_z.mean(), run.scout.log_z)
+    sampled = (run.pool.log_target[:, -1] - run.reference.log_density(run.pool.x[:, -1])).ravel()
+    log_z = _rough_log_z(target, run.reference, sampled, keys[-1])
     # Along a ridge, or short of a summit, ends are countless. They count only where no sample has come close.
-    sampled = run.pool.log_target[0] - run.reference.log_density(run.pool.x[0])
-    unheard_of = ends.height - log_q > xp.quantile(sampled, 0.99) + ends.x.shape[1] / 2 + UNDER_COVERED
+    unheard_of = ends.height - log_q > xp.quantile(sampled, 0.99) + ends.x.shape[1] / 2 + 3
 
     def wanting(covering: _Covering) -> Array:
         return covering.open & (ends.height - covering.log_q - covering.log_z > UNDER_COVERED)
@@ -178,13 +187,14 @@ def _cover(target: Target, run: Run, ends: Ends, key: Array) -> _Covering:
                 open=still_open,
                 log_q=log_q - xp.logaddexp(0, component.log_weight),
                 log_z=covering.log_z + xp.logaddexp(0, log_share),
+                finding=covering.finding | (~ridge & (log_share > xp.log(NOTABLE_SHARE)) & (run.search.passes > 0)),
             )
 
         def dismiss() -> _Covering:
             dismissed = put(xp.roll(covering.dismissed, 1), 0, ends.height[best])
             return covering._replace(dismissed=dismissed, open=still_open & ~_among(ends.height, dismissed[:1]))
 
-        matters = (log_share > xp.log(NEGLIGIBLE_SHARE)) & (~ridge | unheard_of[best])
+        matters = xp.where(ridge, unheard_of[best] & (log_share > xp.log(NOTABLE_SHARE)), log_share > xp.log(NEGLIGIBLE_SHARE))
         return branch(matters, add, dismiss)._replace(peaks=covering.peaks + 1)
 
     def more(covering: _Covering) -> Array:
@@ -192,7 +202,7 @@ def _cover(target: Target, run: Run, ends: Ends, key: Array) -> _Covering:
         return wanting(covering).any() & (covering.peaks < PEAKS_A_PASS) & (mixture.size < mixture.capacity)
 
     eligible = (ends.converged | unheard_of) & ~_among(ends.height, run.search.dismissed)
-    return iterate(more, visit, _Covering(run.reference, run.search.dismissed, eligible, log_q, log_z, xp.array(0)))
+    return iterate(more, visit, _Covering(run.reference, run.search.dismissed, eligible, log_q, log_z, xp.array(0), xp.array(False)))
 
 
 def _among(heights: Array, known: Array) -> Array:
