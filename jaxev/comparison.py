@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxev import campaign
+from jaxev.approximation import approximate
 from jaxev.errors import InputError
 from jaxev.evidences import joint_evidence, warn_if_unreliable
-from jaxev.gaussian.laplace import fit_gaussian
 from jaxev.model import terms
 from jaxev.model.model import Model
 from jaxev.model.precision import arithmetic
@@ -52,7 +52,7 @@ def compare(
             sharers, now = len(waiting) - index, time.monotonic()
             own = _options_for(name, chosen, spent, sharers, lambda done, index=index: (index + done) / len(waiting))  # type: ignore[misc]
             found[name] = joint_evidence(traced, own, now + (deadline - now) / sharers)
-            gaussians[name] = fit_gaussian(traced, traced.model.datasets, seed)
+            gaussians[name] = approximate(traced, traced.model.datasets, seed)
             spent += found[name].evaluations
     result = Comparison({name: found[name] for name in models}, gaussians, priors)
     warn_if_unreliable(result.warnings)

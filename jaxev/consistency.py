@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxev import campaign
+from jaxev.approximation import approximate
 from jaxev.checkpoint import Subset
 from jaxev.errors import InputError
 from jaxev.evidences import evidences, warn_if_unreliable
-from jaxev.gaussian.laplace import fit_gaussian
 from jaxev.model import terms
 from jaxev.model.model import Model
 from jaxev.model.precision import arithmetic
@@ -54,7 +54,7 @@ def consistency(
         wishes = {subset: (error, EFFECTIVE_SAMPLES) for subset, error in errors.items()}
         found = evidences(traced, wishes, mass_error, chosen, deadline)
         log_mass = found[()].log_z if () in found else None
-        gaussians = {subset: fit_gaussian(traced, subset, seed, log_mass) for subset in wishes}
+        gaussians = {subset: approximate(traced, subset, seed, log_mass) for subset in wishes}
     result = Consistency(model.datasets, splits, found, gaussians, _roles(traced), float(prior_odds))
     warn_if_unreliable(result.warnings)
     return result

@@ -13,7 +13,7 @@ from jaxev.checkpoint import Subset
 from jaxev.model import terms
 from jaxev.model.chart import Chart
 from jaxev.model.program import Program
-from jaxev.model.readout import Reading, trace_readout
+from jaxev.model.readout import Reading, site_priors, trace_readout
 from jaxev.model.target import Switches, TracedModel
 from jaxev.report.archive import versions
 from jaxev.report.evidence import Diagnostics, Evidence, Replicates
@@ -23,6 +23,7 @@ from jaxev.tempering.probing import draw_prior, in_batches
 from jaxev.tempering.state import LADDERS, SAMPLE_ROWS, Check, Run, Stage
 
 PRIOR_SAMPLES = 4096  # kept where the likelihood is constant, so that the posterior is the prior
+PRIOR_DRAWS = 2048  # kept beside a posterior, to show how far a new prior strays from the old
 
 _MORE_BUDGET = (
     "The budget ran out before the checks passed. Raise max_seconds or max_evaluations (with a checkpoint the run "
@@ -52,20 +53,25 @@ class Harvester:
             log_like = float(traced.log_density(jax.numpy.asarray(origin), traced.chart, traced.switches(subset))[1])
             if not log_like < math.inf:
                 raise traced.explain_fault(origin, traced.chart, subset)
-        samples, _ = self._read(subset, np.zeros((PRIOR_SAMPLES, traced.dimension)), traced.chart)
+        reading = self._read(subset, np.zeros((PRIOR_SAMPLES, traced.dimension)), traced.chart)
         replicates = Replicates(*np.repeat([[log_like], [log_like], [0.0]], LADDERS, axis=1))
         log_likes = np.full(PRIOR_SAMPLES, log_like)
-        return Evidence(subset, replicates, samples, log_likes, PRIOR_SAMPLES, 1, (), (), None, self.settings)
+        priors = site_priors(traced, subset, reading, reading)
+        return Evidence(
+            subset, replicates, reading.values, log_likes, PRIOR_SAMPLES, 1, (), (), None, self.settings, priors
+        )
 
     def _sampled(self, subset: Subset, run: Run) -> Evidence:
         sweeps = int(run.round.tally.sweeps)
         # A round that was cut short may have samples and no estimate; the last judged one still has its samples.
         rows = min(max(sweeps, int(run.kept)), SAMPLE_ROWS) if run.judged else 0
         x, log_like = (a[:rows].swapaxes(0, 1).reshape(rows * LADDERS, *a.shape[2:]) for a in run.samples[:2])
-        samples, at_limit = self._read(subset, x, run.reference.chart)
+        chart = run.reference.chart
+        posterior = self._read(subset, x, chart)
+        prior = self._read(subset, draw_prior(self.traced.target(subset), chart, run.key, PRIOR_DRAWS), chart)
 
         failed = [check for check in Check if run.failed[check] or (check is Check.UNFINISHED and not run.judged)]
-        warnings = [diagnostics.ADVICE[check] for check in failed] + self._singularities(subset, run, at_limit)
+        warnings = [diagnostics.ADVICE[check] for check in failed] + self._singularities(subset, posterior, prior)
         if run.stage != Stage.DONE:
             warnings.append(_MORE_BUDGET)
         betas = run.ladder.with_zero()
@@ -85,7 +91,7 @@ class Harvester:
         return Evidence(
             datasets=subset,
             replicates=Replicates(*map(np.array, run.estimate)),
-            samples=samples,
+            samples=posterior.values,
             log_likelihood=log_like,
             effective_samples=float(diagnostics.effective_samples(run.estimate, rows)),
             evaluations=int(run.evaluations),
@@ -93,6 +99,7 @@ class Harvester:
             notes=() if run.plan.differentiable else (_NO_GRADIENT,),
             diagnostics=details,
             settings=self.settings,
+            priors=site_priors(self.traced, subset, posterior, prior),
         )
 
     def _read(self, subset: Subset, x: np.ndarray, chart: Chart) -> Reading:
@@ -100,15 +107,15 @@ class Harvester:
         read = functools.partial(_read_batch, self.readout, chart, self.traced.switches(subset))
         rows = np.column_stack([x if len(x) else np.zeros((1, x.shape[1])), keys])
         reading = in_batches(lambda rows: read(rows[:, :-2], rows[:, -2:].astype(np.uint32)), rows)
-        return Reading({name: reading.values[name][: len(x)] for name in self.names}, reading.at_limit)
+        return reading._replace(
+            values={name: reading.values[name][: len(x)] for name in self.names},
+            log_prior={name: values[: len(x)] for name, values in reading.log_prior.items()},
+        )
 
-    def _singularities(self, subset: Subset, run: Run, at_limit: dict[str, np.ndarray]) -> list[str]:
+    def _singularities(self, subset: Subset, posterior: Reading, prior: Reading) -> list[str]:
         """A warning if the likelihood has pulled mass to where floating point ends, and the prior has none."""
-        pulled = [name for name in self.traced.needs(subset) if at_limit[name].mean() > 5e-4]
-        if pulled:
-            chart = run.reference.chart
-            _, usual = self._read(subset, draw_prior(self.traced.target(subset), chart, run.key, PRIOR_SAMPLES), chart)
-            pulled = [name for name in pulled if usual[name].mean() < at_limit[name].mean() / 10]
+        shares = {name: posterior.at_limit[name].mean() for name in self.traced.needs(subset)}
+        pulled = [name for name, share in shares.items() if share > max(5e-4, 10 * prior.at_limit[name].mean())]
         message = (
             f"The posterior of {terms.listing(pulled)} piles up against a bound, closer than floating point can follow: "
             "the likelihood is singular there, and the evidence may be infinite. Move the bound, or sample the "
@@ -131,4 +138,4 @@ def renormalised(evidence: Evidence, mass: Evidence | None) -> Evidence:
     details = evidence.diagnostics
     if details is not None and mass.diagnostics is not None:
         details = details.shifted(-mass.log_z, -mass.diagnostics.log_support)
-    return dataclasses.replace(evidence, replicates=replicates, warnings=warnings, diagnostics=details)
+    return dataclasses.replace(evidence, replicates=replicates, warnings=warnings, diagnostics=details, prior_mass=mass)

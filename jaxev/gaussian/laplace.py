@@ -1,21 +1,17 @@
 """The Gaussian (Fisher) approximation to an evidence."""
 
 import functools
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from jaxev.errors import JaxevWarning
 from jaxev.gaussian import parameters, survey
 from jaxev.gaussian.arrays import row
 from jaxev.gaussian.audit import TOLERANCE
 from jaxev.gaussian.host import Host
 from jaxev.gaussian.modes import Total
-from jaxev.model.model import Model
-from jaxev.model.precision import arithmetic
 from jaxev.model.target import TracedModel
 
 MAX_DIMENSION = 2000  # beyond this, dense Hessians take gigabytes and minutes
@@ -24,27 +20,8 @@ _CURE = "Use jaxev.evidence, which assumes no shape."
 
 
 @dataclass(frozen=True, eq=False)
-class Laplace:
-    """The Gaussian approximation to a posterior and its evidence.
-
-    Attributes
-    ----------
-    log_z
-        The log evidence, summed over separate peaks.
-    peak
-        The free parameters at the posterior's peak; with several peaks, at the one that holds most mass.
-    fisher
-        -∇² log L there, in the user's own parameters. It leaves out the prior, and may be singular.
-    names
-        The labels of the rows of `fisher` and `covariance`, such as "w[2]".
-    covariance
-        That of the Gaussian which stands for the posterior, prior and bounds included.
-    chi2
-        The least value of -2 log L - 2 log prior, counting only the priors of parameters that one dataset alone reads.
-        NaN if that has no smooth minimum.
-    reliable, warnings
-        Whether `log_z` passed its checks, and why not.
-    """
+class GaussianFit:
+    """The figures of a Gaussian approximation; `jaxev.Laplace` describes them."""
 
     log_z: float
     peak: dict[str, Any]
@@ -56,24 +33,11 @@ class Laplace:
     warnings: tuple[str, ...]
 
 
-def laplace(model: Model, seed: int = 0) -> Laplace:
-    """Expand log L to second order at each peak of the posterior, and integrate that against the prior.
-
-    The result is exact for a Gaussian likelihood and normal priors. When it is not to be trusted, `reliable` is false
-    and a `JaxevWarning` says why. `seed` chooses the starts of the search and the draws of the checks.
-    """
-    with arithmetic():
-        result = fit_gaussian(TracedModel(model), model.datasets, seed)
-    if not result.reliable:
-        warnings.warn(" ".join(result.warnings), JaxevWarning, stacklevel=2)
-    return result
-
-
 @np.errstate(all="ignore")  # as in JAX, infinities and NaN are values here, and are dealt with where they matter
 def fit_gaussian(
     traced: TracedModel, datasets: tuple[str, ...], seed: int, log_prior_mass: float | None = None
-) -> Laplace:
-    """`laplace` for some of the datasets, in the precision of the caller, without a Python warning.
+) -> GaussianFit:
+    """The approximation for some of the datasets, in the precision of the caller.
 
     `log_prior_mass` is the log of the prior mass that the constraint leaves; by default it is estimated from draws.
     """
@@ -95,7 +59,7 @@ def fit_gaussian(
     tails = 0.0 if total.lost else survey.unexplained_mass(surface, findings, total, rng)
     doubts = tuple(f"{doubt} {_CURE}" for doubt in _doubts(total, tails, wall_error, mass_error))
     peak, fisher, covariance = parameters.describe(host, surface, row(findings.mode, np.argmax(total.shares)))
-    return Laplace(
+    return GaussianFit(
         log_z=float(total.log_z - log_prior_mass),
         peak=parameters.by_name(traced.space, peak),
         fisher=fisher,
@@ -131,15 +95,15 @@ def _doubts(total: Total, tails: float, wall_error: float, mass_error: float) ->
         yield "The constraint leaves too little of the prior for its mass to be measured by drawing from it."
 
 
-def _without_parameters(traced: TracedModel, datasets: tuple[str, ...]) -> Laplace:
+def _without_parameters(traced: TracedModel, datasets: tuple[str, ...]) -> GaussianFit:
     log_z = float(traced.model.log_likelihood(traced.space.constrain({}, traced.chart)[0], datasets))
     if not log_z < np.inf:
         raise traced.explain_fault(np.zeros(0), traced.chart, datasets)
-    return Laplace(log_z, {}, np.zeros((0, 0)), (), np.zeros((0, 0)), -2 * log_z, True, ())
+    return GaussianFit(log_z, {}, np.zeros((0, 0)), (), np.zeros((0, 0)), -2 * log_z, True, ())
 
 
-def _failure(traced: TracedModel, reason: str) -> Laplace:
+def _failure(traced: TracedModel, reason: str) -> GaussianFit:
     names = parameters.labels(traced.space)
     matrix = np.broadcast_to(np.nan, (len(names), len(names)))
     peak = parameters.by_name(traced.space, matrix[0])
-    return Laplace(np.nan, peak, matrix, names, matrix, np.nan, False, (f"{reason} {_CURE}",))
+    return GaussianFit(np.nan, peak, matrix, names, matrix, np.nan, False, (f"{reason} {_CURE}",))

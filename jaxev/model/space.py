@@ -31,6 +31,7 @@ class Site:
     shape: tuple[int, ...]
     free_shape: tuple[int, ...]
     start: int
+    geometry: str
 
     @property
     def size(self) -> int:
@@ -93,7 +94,8 @@ class Space:
                 f"The support of {name!r}, {distribution.support}, has no map to unbounded coordinates. Build it from "
                 "parameters with simpler priors."
             ) from None
-        site = Site(name, supports.kind_of(distribution), tuple(distribution.shape()), shape, self.dimension)
+        kind, geometry = supports.kind_of(distribution), supports.geometry(distribution)
+        site = Site(name, kind, tuple(distribution.shape()), shape, self.dimension, geometry)
         self.sites[name] = site
         self.dimension += site.size
         if self.dimension > MAX_DIMENSION:

@@ -54,6 +54,15 @@ def kind_of(distribution: dist.Distribution) -> Kind:
     return (Kind.INTERVAL if high else Kind.ABOVE) if low else (Kind.BELOW if high else Kind.REAL)
 
 
+def geometry(distribution: dist.Distribution) -> str:
+    """The name of the support, such as simplex; box where each element has its own bounds."""
+    return (
+        type(_element_support(distribution)).__name__.strip("_").lower()
+        if kind_of(distribution) is Kind.OTHER
+        else "box"
+    )
+
+
 def free_shape(distribution: dist.Distribution) -> tuple[int, ...]:
     """The shape of the coordinates: a simplex has one fewer than it has entries."""
     if kind_of(distribution) is Kind.OTHER:

@@ -1,1 +1,1 @@
-"""Tables and storage."""
+"""Results: their tables, plots, files and exports."""

@@ -3,21 +3,18 @@
 import importlib.metadata
 import json
 import os
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxev.errors import InputError
+from jaxev.report.files import PathLike, replacing
 
 FORMAT = 1
 HEADER = "jaxev.json"
-
-PathLike = str | os.PathLike[str]
 
 
 def versions() -> dict[str, str]:
@@ -25,23 +22,11 @@ def versions() -> dict[str, str]:
 
 
 def write(path: PathLike, kind: str, content: Any, arrays: Mapping[str, np.ndarray]) -> None:
-    """Replace the file in one step: a reader, or a crash, finds the old one or the new one, whole."""
-    path = Path(path)
     header = {"format": FORMAT, "kind": kind, "versions": versions(), "content": content}
-    try:
-        with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
-            draft = Path(folder, path.name)
-            with draft.open("w+b") as file:
-                np.savez(file, allow_pickle=False, **arrays)
-                with zipfile.ZipFile(file, "a") as container:
-                    container.writestr(HEADER, json.dumps(header, indent=1))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror}. Choose a path in a folder that you can write to."
-        ) from error
+    with replacing(path) as file:
+        np.savez(file, allow_pickle=False, **arrays)
+        with zipfile.ZipFile(file, "a") as container:
+            container.writestr(HEADER, json.dumps(header, indent=1))
 
 
 def read(path: PathLike, error_type: type[InputError] = InputError) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

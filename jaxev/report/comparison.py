@@ -3,17 +3,21 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import softmax
 
 from jaxev.errors import InputError
-from jaxev.gaussian.laplace import Laplace
 from jaxev.model.terms import listing
 from jaxev.report.evidence import Evidence, mean_and_error
+from jaxev.report.laplace import Laplace
 from jaxev.report.ratio import GAUSSIAN_TOLERANCE
-from jaxev.report.table import Report, Result, number, odds, plain, with_error
+from jaxev.report.result import Result, plots
+from jaxev.report.table import NOT_RELIABLE, Report, number, odds, plain, with_error
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # The log odds at which each word begins (Jeffreys' scale, as in Trotta 2008).
 STRENGTHS = {5.0: "strongly", 2.5: "moderately", 1.0: "weakly"}
@@ -85,7 +89,7 @@ class Comparison(Result):
     @property
     def verdict(self) -> str:
         if not self.reliable:
-            return "NOT RELIABLE, so there is no verdict. " + " ".join(self.warnings)
+            return f"{NOT_RELIABLE}, so there is no verdict. " + " ".join(self.warnings)
         best, second, *_ = self.ranking
         log_odds, error = self.log_odds(best, second), self.error(best, second)
         strength = next((word for least, word in STRENGTHS.items() if log_odds >= max(least, 2 * error)), None)
@@ -130,6 +134,10 @@ class Comparison(Result):
             for name, z in self.evidences.items()
         }
         return plain({name: getattr(self, name) for name in names.split()} | {"models": models})
+
+    def plot(self, labels: Mapping[str, str] | None = None) -> "Figure":
+        """The models' probabilities and Bayes factors. `labels` replaces names with Matplotlib text, such as "$w_0$"."""
+        return plots("comparison").probabilities(self, labels or {})
 
     def _evidence(self, name: str) -> Evidence:
         if name not in self.evidences:

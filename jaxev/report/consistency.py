@@ -3,16 +3,25 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from numpyro.distributions import Distribution
 
 from jaxev.errors import InputError
-from jaxev.gaussian.laplace import Laplace
 from jaxev.model.terms import check_names
 from jaxev.report.evidence import Evidence
+from jaxev.report.laplace import Laplace
 from jaxev.report.ratio import Group, Ratio, Split, joined, ratio, split_of
-from jaxev.report.table import Report, Result, number, odds, plain, with_error
+from jaxev.report.result import Result, plots
+from jaxev.report.reweighting import ReweightedRatio, reweighted
+from jaxev.report.table import NOT_RELIABLE, Report, number, odds, plain, with_error
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Request = Sequence[str | Sequence[str]]
 
 TENSION, MILD_TENSION = 3.0, 2.0  # in sigma
 DISAGREEMENT = -1.0  # in log R
@@ -41,7 +50,7 @@ class Consistency(Result):
     parameters: Roles
     prior_odds: float
 
-    def __getitem__(self, request: Sequence[str | Sequence[str]]) -> Ratio:
+    def __getitem__(self, request: Request) -> Ratio:
         split = split_of(self.datasets, request)
         whole = joined(self.datasets, split)
         for group in (*split, whole):
@@ -90,7 +99,7 @@ class Consistency(Result):
     @property
     def verdict(self) -> str:
         if not self.reliable:
-            return "NOT RELIABLE, so there is no verdict. " + " ".join(self.warnings)
+            return f"{NOT_RELIABLE}, so there is no verdict. " + " ".join(self.warnings)
         clashing = [r for r in self.ratios if r.least_sigma >= TENSION or r.log_r < DISAGREEMENT - 2 * r.error]
         strained = [r for r in self.ratios if r.least_sigma >= MILD_TENSION or r.log_r < -2 * r.error - 0.1]
         if not (clashing or strained):
@@ -136,6 +145,41 @@ class Consistency(Result):
             "evidences": [z.to_dict() for z in self.evidences.values()],
         }
         return plain(dataclasses.asdict(self.overall) | own | more)
+
+    def reweight(self, prior: Mapping[str, Distribution], between: Request | None = None) -> ReweightedRatio:
+        """log R had these parameters had these priors; see `Evidence.reweight`.
+
+        `between` chooses a comparison, such as `("bao", "sn")`. The default is the widest.
+        """
+        split = (self.overall if between is None else self[between]).groups
+        terms = [(1, self.evidences[joined(self.datasets, split)]), *((-1, self.evidences[group]) for group in split)]
+        return ReweightedRatio(*reweighted(terms, prior))
+
+    def plot(self, parameters: Sequence[str] | None = None, labels: Mapping[str, str] | None = None) -> "Figure":
+        """The posteriors overlaid, with their Fisher ellipses, and exact beside Gaussian log R.
+
+        Parameters
+        ----------
+        parameters
+            The ones to show, such as `["h", "w[2]"]`. The default is the four on which the datasets differ most.
+        labels
+            Matplotlib text to show in place of the names of parameters and datasets, such as `{"h": "$h$"}`.
+        """
+        return plots("consistency").agreement(self, parameters, labels or {})
+
+    def plot_prior_width(
+        self,
+        parameter: str,
+        widths: Sequence[float] | None = None,
+        prior: Callable[[float], Distribution] | None = None,
+        between: Request | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> "Figure":
+        """log R against the width of one parameter's prior, by `reweight`. Widths that it refuses are marked.
+
+        `prior` maps a width to a distribution. The default is uniform, about the joint posterior's median.
+        """
+        return plots("width").log_r_by_width(self, parameter, widths, prior, between, labels or {})
 
     def _computed(self, datasets: Sequence[str]) -> Group:
         check_names(self.datasets, datasets)

@@ -2,13 +2,23 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpyro.distributions import Distribution
 
-from jaxev.report.table import Report, Result, plain, with_error
+from jaxev.model.readout import SitePrior
+from jaxev.report import exports
+from jaxev.report.result import Result, plots
+from jaxev.report.reweighting import ReweightedEvidence, reweighted
+from jaxev.report.summary import Summary, summarise
+from jaxev.report.table import Report, plain, verdict, with_error
 from jaxev.tempering.integration import standard_error
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Replicates(NamedTuple):
@@ -78,6 +88,8 @@ class Evidence(Result):
     notes: tuple[str, ...]
     diagnostics: Diagnostics | None  # None for a constant likelihood, which needs no run
     settings: dict[str, Any]
+    priors: dict[str, SitePrior]  # of the free parameters
+    prior_mass: "Evidence | None" = None  # the mass that a constraint leaves, already divided out
 
     @property
     def reliable(self) -> bool:
@@ -109,14 +121,45 @@ class Evidence(Result):
         with np.errstate(invalid="ignore"):
             figures = [with_error(*mean_and_error(values)) for values in (log_z, mean - log_z, 2 * variance)]
         effective = f"{self.effective_samples:,.0f}" if math.isfinite(self.effective_samples) else "-"
-        verdict = ["Every check passed."] if self.reliable else ["NOT RELIABLE.", *self.warnings]
         return Report(
             "Evidence",
             ["datasets", "log Z", "D_KL", "d_G", "effective samples", "evaluations"],
             [[" + ".join(self.datasets), *figures, effective, f"{self.evaluations:,}"]],
-            [*verdict, *self.notes],
+            [*verdict(self.warnings), *self.notes],
         )
 
     def to_dict(self) -> dict[str, Any]:
         names = "datasets log_z error reliable warnings notes d_kl d_g effective_samples evaluations settings"
         return plain({name: getattr(self, name) for name in names.split()})
+
+    def summary(self) -> Summary:
+        """Each parameter's mean, standard deviation, median and central intervals."""
+        return summarise(self)
+
+    def reweight(self, prior: Mapping[str, Distribution]) -> ReweightedEvidence:
+        """log Z had these parameters had these narrower or shifted priors, from the samples alone.
+
+        A scalar distribution applies to each element of an array. Raises `ReweightingError` where the samples cannot
+        support the answer.
+        """
+        return ReweightedEvidence(*reweighted([(1, self)], prior))
+
+    def plot(self) -> "Figure":
+        """The thermodynamic integrand, the swap rates, and the estimate each time that the run was checked."""
+        return plots("evidence").convergence(self)
+
+    def to_arviz(self) -> Any:
+        """The samples with one chain for each ladder: a `DataTree` from ArviZ 1, `InferenceData` from older ones."""
+        return exports.to_arviz(self)
+
+    def to_anesthetic(self) -> Any:
+        """The samples as `anesthetic.MCMCSamples`."""
+        return exports.to_anesthetic(self)
+
+    def to_anesthetic_stats(self) -> Any:
+        """Draws of logZ, D_KL, logL_P and d_G that scatter by their errors, for `anesthetic.tension.tension_stats`."""
+        return exports.to_anesthetic_stats(self)
+
+    def to_getdist(self) -> Any:
+        """The samples as `getdist.MCSamples`, with the priors' bounds and one chain for each ladder."""
+        return exports.to_getdist(self)

@@ -9,9 +9,9 @@ import numpy as np
 from scipy import special
 
 from jaxev.errors import InputError
-from jaxev.gaussian.laplace import Laplace
 from jaxev.model.terms import check_names
 from jaxev.report.evidence import Evidence, mean_and_error
+from jaxev.report.laplace import Laplace
 
 Group = tuple[str, ...]
 Split = tuple[Group, ...]

@@ -1,15 +1,21 @@
 """A result as a table with sentences below it."""
 
+import html
 import io
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from rich import box
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.table import Table
 from rich.text import Text
+
+from jaxev.report import latex
+
+NOT_RELIABLE = "NOT RELIABLE"
 
 
 @dataclass(frozen=True)
@@ -39,19 +45,29 @@ class Report:
         Console(file=text, width=100, color_system=None, force_jupyter=False).print(self)
         return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
+    def to_html(self) -> str:
+        def row(tag: str, cells: Sequence[str]) -> str:
+            return "<tr>" + "".join(f"<{tag}>{_inert(cell)}</{tag}>" for cell in cells) + "</tr>"
 
-class Result:
-    """What all results have in common."""
+        body = "".join(row("td", cells) for cells in self.rows)
+        table = f"<table><thead>{row('th', self.columns)}</thead><tbody>{body}</tbody></table>"
+        sentences = "".join(f"<p>{_inert(sentence)}</p>" for sentence in self.sentences if sentence)
+        # The classes keep a notebook's MathJax from reading dollar signs.
+        return f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{_inert(self.title)}</b></p>{table}{sentences}</div>'
 
-    def report(self) -> Report:
-        raise NotImplementedError
+    def to_latex(self) -> str:
+        """A figure that is not to be trusted keeps its caveat in print; the other sentences become comments."""
+        caveats = [sentence for sentence in self.sentences if sentence.startswith(("*", NOT_RELIABLE))]
+        comments = [self.title, *(sentence for sentence in self.sentences if sentence and sentence not in caveats)]
+        return latex.tabular(self.columns, self.rows, caveats, comments)
 
-    def to_dict(self) -> dict[str, Any]:
-        """The figures as plain values, ready for JSON: None stands for one that is not finite."""
-        raise NotImplementedError
 
-    def __repr__(self) -> str:
-        return str(self.report())
+def _inert(text: str) -> str:
+    return html.escape(text).replace("$", "<span>$</span>")
+
+
+def verdict(warnings: Sequence[str]) -> list[str]:
+    return [f"{NOT_RELIABLE}.", *warnings] if warnings else ["Every check passed."]
 
 
 def number(value: float, digits: int = 2) -> str:
@@ -66,6 +82,17 @@ def with_error(value: float, error: float) -> str:
     return f"{number(value, digits)} ± {error:.{digits}f}"
 
 
+def to_scale(value: float, scale: float) -> str:
+    """To the second digit of `scale`, with an exponent where a row of zeros would be long."""
+    if not (math.isfinite(value) and 0 < scale < math.inf):
+        return "-" if math.isnan(value) else f"{value:.6g}"
+    last = math.floor(math.log10(scale)) - 1
+    first = math.floor(math.log10(max(abs(value), scale)))
+    if -5 < first < 6:
+        return number(value, max(-last, 0))
+    return f"{number(value / 10.0**first, first - last)}e{first}"
+
+
 def odds(log_odds: float) -> str:
     """As "12:1" or "1:3.4e+05", without overflow."""
     if not math.isfinite(log_odds):
@@ -76,7 +103,9 @@ def odds(log_odds: float) -> str:
 
 
 def plain(value: Any) -> Any:
-    """The value with tuples as lists, and None for numbers that JSON cannot hold."""
+    """The value with tuples and arrays as lists, and None for numbers that JSON cannot hold."""
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist())
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, tuple | list):

@@ -1,0 +1,32 @@
+"""The verb `laplace`."""
+
+import warnings
+
+from jaxev.errors import JaxevWarning
+from jaxev.gaussian.laplace import fit_gaussian
+from jaxev.model.model import Model
+from jaxev.model.precision import arithmetic
+from jaxev.model.target import TracedModel
+from jaxev.report.archive import versions
+from jaxev.report.laplace import Laplace
+
+
+def laplace(model: Model, seed: int = 0) -> Laplace:
+    """Expand log L to second order at each peak of the posterior, and integrate that against the prior.
+
+    The result is exact for a Gaussian likelihood and normal priors. When it is not to be trusted, `reliable` is false
+    and a `JaxevWarning` says why. `seed` chooses the starts of the search and the draws of the checks.
+    """
+    with arithmetic():
+        result = approximate(TracedModel(model), model.datasets, seed)
+    if not result.reliable:
+        warnings.warn(" ".join(result.warnings), JaxevWarning, stacklevel=2)
+    return result
+
+
+def approximate(
+    traced: TracedModel, datasets: tuple[str, ...], seed: int, log_prior_mass: float | None = None
+) -> Laplace:
+    """`laplace` for some of the datasets, in the precision of the caller, without a Python warning."""
+    fit = fit_gaussian(traced, datasets, seed, log_prior_mass)
+    return Laplace(**vars(fit), datasets=datasets, settings={"seed": int(seed), "versions": versions()})

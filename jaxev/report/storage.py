@@ -1,0 +1,92 @@
+"""Results on disk. The header holds a result's tree of records, and refers to its arrays by name."""
+
+import dataclasses
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxev.errors import InputError
+from jaxev.model.readout import SitePrior
+from jaxev.report import archive
+from jaxev.report.comparison import Comparison
+from jaxev.report.consistency import Consistency, Roles
+from jaxev.report.evidence import Diagnostics, Evidence, Replicates
+from jaxev.report.files import PathLike, check_replaceable
+from jaxev.report.laplace import Laplace
+from jaxev.report.result import Result
+
+KIND = "result"
+
+# The only classes that a file can build. Their fields are the format: a new one needs a default, for older files.
+_RECORDS = {
+    record.__name__: record
+    for record in (Evidence, Consistency, Comparison, Laplace, Diagnostics, Replicates, Roles, SitePrior)
+}
+
+
+def save(result: Result, path: PathLike) -> None:
+    check_destination(path)
+    arrays: dict[int, tuple[str, np.ndarray]] = {}
+    content = _encode(result, arrays)
+    archive.write(path, KIND, content, dict(arrays.values()))
+
+
+def load(path: PathLike) -> Any:
+    """The `Evidence`, `Consistency`, `Comparison` or `Laplace` that `save` wrote. No code in the file is run."""
+    header, arrays = archive.read(path)
+    if header.get("kind") == "checkpoint":
+        raise InputError(f"{path} is a checkpoint, not a result. Resume its run with checkpoint=, and save the result.")
+    try:
+        result = _decode(header["content"], arrays)
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged, or comes from a newer jaxev: {error!r}.") from error
+    if not isinstance(result, Result):
+        raise InputError(f"{path} holds no jaxev result.")
+    return result
+
+
+def check_destination(path: PathLike) -> None:
+    check_replaceable(path, "a result that this jaxev can read", _is_result)
+
+
+def _is_result(path: Path) -> bool:
+    try:
+        return archive.read(path)[0].get("kind") == KIND
+    except InputError:
+        return False
+
+
+def _encode(value: Any, arrays: dict[int, tuple[str, np.ndarray]]) -> Any:
+    """Strict JSON. Arrays are numbered, since a user's name may be any text, and one that is shared is stored once."""
+    match value:
+        case _ if type(value) in _RECORDS.values():
+            names = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
+            return {"record": type(value).__name__, "fields": {n: _encode(getattr(value, n), arrays) for n in names}}
+        case np.ndarray():
+            return {"array": arrays.setdefault(id(value), (f"array{len(arrays)}", value))[0]}
+        case np.generic():
+            return _encode(value.item(), arrays)
+        case dict():
+            return {"items": _encode(list(value.items()), arrays)}
+        case tuple() | list():
+            return [_encode(item, arrays) for item in value]
+        case float() if not math.isfinite(value):
+            return {"float": str(value)}
+    return value
+
+
+def _decode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    match value:
+        case {"record": name, "fields": dict(fields)}:
+            return _RECORDS[name](**{field: _decode(item, arrays) for field, item in fields.items()})
+        case {"array": name}:
+            return arrays[name]
+        case {"items": items}:
+            return dict(_decode(items, arrays))
+        case {"float": text}:
+            return float(text)
+        case list():
+            return tuple(_decode(item, arrays) for item in value)
+    return value
