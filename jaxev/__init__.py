@@ -3,7 +3,12 @@
 import importlib
 import sys
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any: ...
+
 
 # Names load on first use: `jaxev --help` must not wait for JAX, and importing BlackJAX starts JAX's backend.
 _HOMES = {

@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import json
-import os
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -32,8 +31,8 @@ def write(path: PathLike, kind: str, content: Any, arrays: Mapping[str, np.ndarr
 def read(path: PathLike, error_type: type[InputError] = InputError) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The header and the arrays. The archive's checksums show any damage."""
     try:
-        with np.lib.npyio.NpzFile(os.fspath(path), allow_pickle=False) as container:
-            header = json.loads(container[HEADER])
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as container:
+            header = json.loads(bytes(container[HEADER]))
             newer = header["format"] > FORMAT
             arrays = {name: container[name] for name in container.files if name != HEADER and not newer}
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:

@@ -136,7 +136,7 @@ class Comparison(Result):
         return plain({name: getattr(self, name) for name in names.split()} | {"models": models})
 
     def plot(self, labels: Mapping[str, str] | None = None) -> "Figure":
-        """The models' probabilities and Bayes factors. `labels` replaces names with Matplotlib text, such as "$w_0$"."""
+        """The models' probabilities and Bayes factors. `labels` replaces names with Matplotlib text."""
         return plots("comparison").probabilities(self, labels or {})
 
     def _evidence(self, name: str) -> Evidence:

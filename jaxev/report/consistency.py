@@ -199,8 +199,8 @@ class Consistency(Result):
             yield f"σ is undefined for {', '.join(unshared)}: they share no clearly constrained direction."
         if shifted := [f"{r.support_shift:+.1f} for {r.label}" for r in self.ratios if abs(r.support_shift) > 0.15]:
             yield (
-                f"Regions of zero likelihood move log R by {', '.join(shifted)}, whatever the data say. If those regions "
-                "are unphysical, make them a constraint."
+                f"Regions of zero likelihood move log R by {', '.join(shifted)}, whatever the data say. If those "
+                "regions are unphysical, make them a constraint."
             )
         shared, own, unused = self.parameters
         roles = (
@@ -209,5 +209,8 @@ class Consistency(Result):
             | {"Unused": unused}
         )
         yield " ".join(f"{role}: {', '.join(names)}." for role, names in roles.items() if names)
-        yield f"The odds are for shared parameters, from prior odds of {odds(math.log(self.prior_odds))}. The datasets are assumed to be independent."
+        yield (
+            f"The odds are for shared parameters, from prior odds of {odds(math.log(self.prior_odds))}. The datasets "
+            "are assumed to be independent."
+        )
         yield from dict.fromkeys(note for z in self.evidences.values() for note in z.notes)

@@ -80,7 +80,8 @@ def to_getdist(z: "Evidence") -> Any:
 
 def getdist_samples(found: Mapping[str, Column], ladders: int = 1, **options: Any) -> Any:
     table = np.transpose([column.values for column in found.values()])
-    ranges = {name: (column.low, column.high, column.periodic) for name, column in found.items()}
+    # A circle goes as an interval: told that one axis is periodic, GetDist wraps a 2D density along both.
+    ranges = {name: (column.low, column.high) for name, column in found.items()}
     with contextlib.redirect_stdout(io.StringIO()):  # it announces the burn-in that it did not remove
         return optional("getdist").MCSamples(
             samples=np.split(table, ladders), names=list(found), ranges=ranges, **options
