@@ -15,6 +15,9 @@ from jaxev.model.chart import Chart, from_gap, gap_to_bound, turn_seam
 from jaxev.model.periodic import Periodic
 
 
+POWER_TAILED = dist.Cauchy, dist.StudentT  # their coordinates are logarithmic far out, where chains would crawl
+
+
 class Kind(enum.Enum):
     REAL = enum.auto()
     ABOVE = enum.auto()  # has a lower bound
@@ -84,7 +87,9 @@ def constrain(distribution: dist.Distribution, kind: Kind, x: Array, chart: Char
     """
     base = family(distribution)
     low, high = bounds(distribution)
-    if kind is Kind.REAL:
+    if kind is Kind.REAL and isinstance(base, POWER_TAILED):
+        value, log_slope = base.loc + base.scale * jnp.sinh(x), jnp.log(base.scale * jnp.cosh(x))
+    elif kind is Kind.REAL:
         value, log_slope = x, jnp.zeros(())
     elif kind in (Kind.ABOVE, Kind.BELOW):
         bound, sign = (low, 1) if kind is Kind.ABOVE else (high, -1)
@@ -125,7 +130,8 @@ def unconstrain(distribution: dist.Distribution, kind: Kind, value: Array, chart
     low, high = bounds(distribution)
     tiny = _smallest_gap(jnp.zeros(()))
     if kind is Kind.REAL:
-        return value
+        base = family(distribution)
+        return jnp.arcsinh((value - base.loc) / base.scale) if isinstance(base, POWER_TAILED) else value
     if kind in (Kind.ABOVE, Kind.BELOW):
         gap, bound = (value - low, low) if kind is Kind.ABOVE else (high - value, high)
         return jnp.log(jnp.clip(gap, _smallest_gap(bound), 1 / tiny))

@@ -36,7 +36,7 @@ def refit(run: Run) -> Run:
     mixture = fit_mixture(run.reference.mixture, sample, key)
     # A component that the samples neglect is still drawn from, so that it can prove them wrong.
     log_weight = xp.logaddexp(mixture.components.log_weight, xp.log(0.02 / mixture.size))
-    mixture = mixture._replace(components=mixture.components._replace(log_weight=log_weight)).normalised()
+    mixture = mixture.weighted(log_weight)
     stage = xp.where(run.search.passes < run.search.planned, Stage.SEARCH, Stage.TUNE)
     stage = xp.where(
         (run.round.bends == 0) & (run.round.number == 0) & worth_bending(run, sample.mismatch(mixture)),

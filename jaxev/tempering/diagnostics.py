@@ -41,6 +41,11 @@ def effective_samples(estimate: Estimate, sweeps: Array) -> Array:
     )
 
 
+def stale_share(run: Run) -> Array:
+    """The share of the chains whose state has not been replaced from β = 0 since the round began."""
+    return xp.mean(run.chains.age >= run.round.lifetime)
+
+
 def _drifts(run: Run) -> Array:
     """Whether log Z or the mean log L differs between the sweeps judged before and those since."""
     round_ = run.round
@@ -74,7 +79,7 @@ def failed_checks(run: Run, estimate: Estimate) -> Array:
         Check.ERROR: ~(error <= run.goal.error),
         Check.SAMPLES: ~(effective_samples(estimate, sweeps) >= run.goal.effective_samples),
         Check.GAP: run.ladder.rejections.max() > WIDEST_GAP,
-        Check.ROUND_TRIPS: xp.mean(run.chains.age >= run.round.lifetime) > STALE_SHARE,
+        Check.ROUND_TRIPS: stale_share(run) > STALE_SHARE,
         Check.DRIFT: _drifts(run),
         Check.DISAGREEMENT: _odd_ladder(run, estimate.log_z),
         Check.TAIL: _thin_tail(run),

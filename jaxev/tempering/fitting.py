@@ -7,7 +7,7 @@ update be shrunk towards no change, so that a good Laplace component survives a 
 from typing import NamedTuple
 
 
-from jaxev.arrays import Array, branch, cholesky, finite, inverse, iterate, repeat, select, uniform, xp
+from jaxev.arrays import Array, branch, cholesky, finite, inverse, iterate, put, repeat, select, uniform, xp
 from jaxev.tempering.mixture import ALWAYS_DENSE, LEAST_HEAVY_SHARE, Component, Mixture, squared_length
 
 MAX_BIRTHS = 4
@@ -29,6 +29,10 @@ class Sample(NamedTuple):
         """A robust variance of log(target / mixture): about twice their Kullback-Leibler divergence."""
         ratio = self.log_target - mixture.log_density(self.y)
         return xp.pi / 2 * self.mean(abs(ratio - self.mean(ratio))) ** 2
+
+    def lacks(self, index: Array, component: Component, mass: Array) -> Array:
+        """Whether a component, which has this mass in the sample, covers a mode that the sample never reached."""
+        return ~self.complete & (index > 0) & (mass < 0.3 * xp.exp(component.log_weight))
 
     def split(self) -> tuple["Sample", "Sample"]:
         """Two groups to fit with, and the rest to judge with."""
@@ -87,12 +91,16 @@ def refine(mixture: Mixture, sample: Sample, steps: Array | int) -> Mixture:
     def step(_: Array, old: Mixture) -> Mixture:
         total = old.log_density(sample.y)
 
-        def visit(k: Array, component: Component, new: Mixture) -> Mixture:
+        def visit(k: Array, component: Component, carry: tuple[Mixture, Array]) -> tuple[Mixture, Array]:
             weight = sample.weight * xp.exp(component.log_density(sample.y) - total) / sample.weight.sum()
-            unseen = ~sample.complete & (k > 0) & (weight.sum() < 0.1 * xp.exp(component.log_weight))
-            return new.put(k, branch(unseen, lambda: component, lambda: _refined(component, sample.y, weight)))
+            unseen = sample.lacks(k, component, weight.sum())
+            refined = branch(unseen, lambda: component, lambda: _refined(component, sample.y, weight))
+            return carry[0].put(k, refined), put(carry[1], k, unseen)
 
-        return old.fold(visit, old).normalised()
+        new, unseen = old.fold(visit, (old, xp.zeros(old.capacity, bool)))
+        # Components that the sample lacks keep their weight, and the others share the rest.
+        rest = xp.log(xp.sum(xp.exp(old.log_weights()) * ~unseen))
+        return new.weighted(new.components.log_weight + xp.where(unseen, 0, rest))
 
     return repeat(steps, step, mixture)
 
@@ -140,20 +148,22 @@ def _newborn(mixture: Mixture, sample: Sample, chance: Array) -> Component:
 def prune(mixture: Mixture, sample: Sample) -> Mixture:
     """Drop components that hold no mass, or whose points the others cover nearly as well."""
 
-    def visit(back: Array, mixture: Mixture) -> Mixture:
-        index = size - 1 - back
-        component = mixture.at(index)
-        share = xp.exp(component.log_density(sample.y) - mixture.log_density(sample.y))
-        mass = sample.mean(share)
-        thinning = -xp.log1p(-xp.minimum(share, 1 - 1e-6))
+    def visit(back: Array, carry: tuple[Mixture, Array]) -> tuple[Mixture, Array]:
+        kept, total = carry
+        index = mixture.size - 1 - back
+        component = kept.at(index)
+        share = xp.exp(component.log_density(sample.y) - total)
+        mass, thinning = sample.mean(share), -xp.log1p(-xp.minimum(share, 1 - 1e-6))
         loss = sample.mean(thinning) + xp.log1p(-xp.exp(component.log_weight))
         covered = (loss < 0.02) & (sample.mean(share * thinning) < 1.5 * mass)
-        seen = sample.complete | (mass > 0.1 * xp.exp(component.log_weight)) | (index == 0)
-        spare = (mixture.size > 1) & seen & (covered | (mass < NEGLIGIBLE_WEIGHT))
-        return branch(spare, lambda: mixture.remove(index), lambda: mixture)
+        seen = ~sample.lacks(index, component, mass)
 
-    size = mixture.size
-    return repeat(xp.where(size > 1, size, 0), visit, mixture)
+        def without() -> tuple[Mixture, Array]:
+            return kept.remove(index), kept.remove(index).log_density(sample.y)
+
+        return branch((kept.size > 1) & seen & (covered | (mass < NEGLIGIBLE_WEIGHT)), without, lambda: carry)
+
+    return repeat(xp.where(mixture.size > 1, mixture.size, 0), visit, (mixture, mixture.log_density(sample.y)))[0]
 
 
 def match_scores(component: Component, x: Array, gradient: Array, weight: Array) -> Component:
@@ -164,13 +174,13 @@ def match_scores(component: Component, x: Array, gradient: Array, weight: Array)
     """
     count, d = x.shape
     component = component._replace(mean=weight @ x)
-    root = xp.sqrt(weight)[:, None]
+    root, varied = xp.sqrt(weight)[:, None], x.max(0) > x.min(0)
     z = root * component.whiten(x)
     g = root * component.times(gradient - weight @ gradient, component.factor.T)
     spread, steepness = xp.sum(z**2, axis=0), xp.sum(g**2, axis=0)
     # Walls and plateaus show in no gradient, so the points' own spread is an upper limit.
     scales = (spread / xp.maximum(steepness, 0.5 / spread)) ** 0.25
-    scales = xp.where((spread > 1e-20) & xp.isfinite(xp.log(scales)), scales, 1)
+    scales = xp.where(varied & xp.isfinite(xp.log(scales)), scales, 1)
     component, z, g = component.stretched(scales), z / scales, g * scales
 
     def with_correlations() -> Component:
@@ -182,7 +192,7 @@ def match_scores(component: Component, x: Array, gradient: Array, weight: Array)
         factor = (lower @ vectors * values**-0.25).T
         whitener = inverse(lower.T) @ (vectors * values**0.25)
         log_volume = xp.sum(xp.log(xp.diagonal(lower))) - xp.sum(xp.log(values)) / 4
-        usable = xp.isfinite(log_volume) & xp.all(spread > 1e-20)
+        usable = xp.isfinite(log_volume) & varied.all()
         return select(usable, component.reshaped(factor, whitener, log_volume), component)
 
     if d <= ALWAYS_DENSE:

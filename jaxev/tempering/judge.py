@@ -8,7 +8,7 @@ from jaxev.tempering.state import BLOCK, HISTORY_ROWS, Check, Run, Stage
 
 MAX_RUNGS = 128
 CROWDED = 0.45  # the mean share of swaps rejected, above which more rungs pay
-WORTH_REFITTING = 0.6  # the variance of log(posterior / reference)
+WORTH_REFITTING, WORTH_SEARCHING = 0.6, 3.0  # the variance of log(posterior / reference)
 
 
 def judge(run: Run) -> Run:
@@ -50,7 +50,7 @@ def judge(run: Run) -> Run:
     growth = xp.where(anew, xp.where(improving, 1, xp.clip(shortfall / 2, 1, 4)), xp.minimum(shortfall, 4))
     planned = BLOCK * xp.ceil(sweeps * growth / BLOCK)
     onward = update(round_, planned=planned, earlier=round_.tally, mismatch=xp.where(anew, mismatch, round_.mismatch))
-    search = run.search._replace(planned=run.search.passes + (suspect | failed[Check.LATE_MODES]))
+    search = run.search._replace(planned=run.search.passes + (suspect | failed[Check.LATE_MODES] | (mismatch > WORTH_SEARCHING)))
     restarted = update(run.scout, attempt=run.scout.attempt + 1, draws=0, alive=0)
     row = xp.stack([run.evaluations, estimate.log_z.mean(), error])
     return update(

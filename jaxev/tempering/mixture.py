@@ -114,6 +114,9 @@ class Mixture(NamedTuple):
     def log_weights(self) -> Array:
         return xp.where(xp.arange(self.capacity) < self.size, self.components.log_weight, -xp.inf)
 
+    def weighted(self, log_weights: Array) -> "Mixture":
+        return self._replace(components=self.components._replace(log_weight=log_weights)).normalised()
+
     def normalised(self) -> "Mixture":
         log_weights = self.components.log_weight - log_sum_exp(self.log_weights())
         return self._replace(components=self.components._replace(log_weight=log_weights))

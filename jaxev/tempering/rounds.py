@@ -5,11 +5,13 @@ import jax
 from jaxev.arrays import Array, branch, put, select, uniform, update, xp
 from jaxev.model.target import Target
 from jaxev.tempering import integration
+from jaxev.tempering.diagnostics import stale_share
 from jaxev.tempering.kernels import tuned
 from jaxev.tempering.scout import reservoir_row
 from jaxev.tempering.state import BLOCK, POOL_ROWS, SAMPLE_ROWS, Ladder, Pool, Run, Samples, Stage
 from jaxev.tempering.sweep import Block, log_swap_odds, sweep
 
+FLUSHED = 0.08
 HOPELESS = -30.0  # a swap this unlikely comes from a zero likelihood, which no spacing would help
 
 
@@ -64,7 +66,9 @@ def respaced(ladder: Ladder, rungs: int) -> tuple[Array, Array]:
 
 def _adapt(run: Run, block: Block) -> Run:
     """Tune the step sizes and the temperatures. The last block of tuning changes no temperature, and sets the anchor."""
-    tuning = run.round.tuning - 1
+    # Measuring waits, for a while, until the states that the round began with have been flushed out.
+    flushing = (stale_share(run) > FLUSHED) & (run.round.lifetime < 2 * run.round.planned + 2 * len(run.ladder.betas))
+    tuning = xp.maximum(run.round.tuning - 1, flushing)
     steps = tuned(run.plan.kernel, run.ladder.steps, block.acceptance.mean(axis=(0, 2)))
     ladder = update(run.ladder, steps=steps, rejections=_rejections(run.ladder, block.ratio))
     betas, steps = select(ladder.fixed | (tuning == 0), (ladder.betas, steps), respaced(ladder, len(steps)))

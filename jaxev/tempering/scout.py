@@ -20,6 +20,7 @@ BATCHES = 64  # of prior draws, in one step
 STAND_IN = -1e9  # a plateau of log L below this is the user's way of writing zero
 KEPT_SHARE = 0.5  # of the effective population, at each step
 MOST_DRIFT = 0.2  # a population that moves more than this has not caught up with its temperature, which then waits
+LEAST_ACCEPTANCE = 0.15  # and so it does for one that cannot move
 SETTLING_STEPS = 2
 MAX_STEPS = 3000
 
@@ -79,7 +80,8 @@ def _cool(run: Run, block: Block) -> Run:
     # A later attempt follows a failed check, so it takes shorter steps.
     rise = _largest_rise(log_like, 1 - scout.beta, KEPT_SHARE ** (1 / 2**scout.attempt))
     memory, drift = _mixing(block.log_like[0], block.log_like[scout.sweeps])
-    lagging = (abs(drift) > MOST_DRIFT) & (scout.steps < MAX_STEPS)
+    acceptance = block.acceptance.sum() / (swept * size)
+    lagging = ((abs(drift) > MOST_DRIFT) | (acceptance < LEAST_ACCEPTANCE)) & (scout.steps < MAX_STEPS)
     rise = xp.where(lagging, 0, rise)
     beta = xp.where((rise == 1 - scout.beta) | (scout.steps >= MAX_STEPS), 1, scout.beta + rise)
     log_weight = xp.where(log_like > -xp.inf, (beta - scout.beta) * log_like, -xp.inf)
@@ -98,7 +100,6 @@ def _cool(run: Run, block: Block) -> Run:
     row = reservoir_row(chances[1], scout.steps, len(scout.stock))
     stock = put(scout.stock, row, before[xp.arange(scout.stock.shape[1]) * size // scout.stock.shape[1]])
     charts = jax.tree.map(lambda rows, new: put(rows, row, new), scout.stock_charts, reference.chart)
-    acceptance = block.acceptance.sum() / (scout.sweeps * size)
     scout = update(
         scout,
         beta=beta,

@@ -33,8 +33,9 @@ STARTS = 2048  # the most that one pass can use; quick climbs get through more o
 LAUNCHING_STEPS = 64
 CLIMBING_STEPS = 80
 PASSES_IF_SEVERAL = 8
-MAX_PASSES = 64
+MAX_PASSES = 32
 PEAKS_A_PASS = 48
+MAX_HALOS = 3
 UNDER_COVERED = 1.2  # log(posterior / reference) at a peak, above which it gets a component of its own
 NEGLIGIBLE_SHARE, NOTABLE_SHARE = 1e-5, 1e-3
 
@@ -71,7 +72,7 @@ def search(target: Target, run: Run) -> Run:
     several = xp.any(apart & (summits > summits.max() - 10 - d)) | (covering.reference.mixture.size > 2)
     passes, finding = run.search.passes + 1, covering.finding
     planned = xp.maximum(run.search.planned, xp.maximum(several * PASSES_IF_SEVERAL, finding * 2 * passes))
-    probed = LINES * LINE_POINTS + probing.BATCH + covering.peaks * (probing.cost(2 * d * _cost(target, d)) + probing.BATCH)
+    probed = LINES * LINE_POINTS + probing.BATCH + covering.peaks * (probing.cost(2 * d * _cost(target, d)) + 2 * probing.BATCH)
     return update(
         run,
         stage=xp.where(passes < xp.minimum(planned, MAX_PASSES), Stage.SEARCH, xp.where(run.round.number == 0, Stage.REFIT, Stage.TUNE)),
@@ -137,7 +138,7 @@ def _laplace(target: Target, run: Run, x: Array) -> tuple[Component, Array]:
     _, slopes = _slopes(target, lambda x: probing.evaluate(target, run.reference.chart, x), frame, points)
     curvature = finite((slopes[d:] - slopes[:d]) / (2 * step))
     values, vectors = xp.linalg.eigh((curvature + curvature.T) / 2)
-    flat = values < 1e-3
+    flat = values < 0.02
     values = xp.where(flat, 1, values)  # a flat or upturned direction gets the population's width
     shape = frame.reshaped((vectors * values**-0.5).T, vectors * values**0.5, -xp.sum(xp.log(values)) / 2)
     return update(shape, log_weight=0, mean=x, heavy_share=LEAST_HEAVY_SHARE), flat.any() | (xp.sum((slopes.mean(0) @ vectors) ** 2 / values) > 0.1)
@@ -151,6 +152,46 @@ def _log_missed_mass(target: Target, covering: _Covering, peak: Component, key: 
     return log_sum_exp(xp.where(missed, height - peak.log_density(x), -xp.inf)) - xp.log(probing.BATCH)
 
 
+def _with(covering: _Covering, component: Component, log_share: Array, ends: Ends) -> _Covering:
+    """The covering with one more component, given in x, that adds this share to the known mass."""
+    reference, flow = covering.reference, covering.reference.flow
+    component = branch(flow.pivots.any(), lambda: carried(component, lambda x: flow.to_y(x)[0]), lambda: component)
+    component = update(component, log_weight=xp.clip(log_share, -7, 20))
+    y, log_jacobian = flow.to_y(ends.x)
+    return covering._replace(
+        reference=reference._replace(mixture=reference.mixture.add(component)),
+        log_q=xp.logaddexp(covering.log_q, component.log_density(y) - log_jacobian) - xp.logaddexp(0, component.log_weight),
+        log_z=covering.log_z + xp.logaddexp(0, log_share),
+    )
+
+
+def _with_halos(target: Target, run: Run, covering: _Covering, peak: Component, ends: Ends, key: Array) -> _Covering:
+    """Add wider copies of a peak where they find mass: a spike may stand on a base that has no summit of its own."""
+    d = len(peak.mean)
+    widest = xp.maximum((run.scout.metric.log_volume - peak.log_volume) / d, 0) + 2
+    log_scales = xp.linspace(0.5, widest, probing.BATCH)
+    z = normal(key, probing.BATCH, d)
+    z *= (xp.exp(log_scales) * xp.sqrt(d / squared_length(z)))[:, None]
+    x = peak.mean + z @ peak.factor
+    height = _height(probing.evaluate(target, run.reference.chart, x))
+    log_mass = height + peak.log_volume + d * (log_scales + xp.log(2 * xp.pi * xp.e) / 2)
+    # A base lies in every direction; a lone high point is some other mode.
+    log_mass = xp.sort(xp.stack([xp.roll(log_mass, shift) for shift in range(-2, 3)]), axis=0)[1]
+
+    def log_shares(covering: _Covering) -> Array:
+        missed = height - covering.reference.log_density(x) - covering.log_z > 2 * UNDER_COVERED
+        return xp.where(missed & (covering.reference.mixture.size < covering.reference.mixture.capacity), log_mass - covering.log_z, -xp.inf)
+
+    def add(carry: tuple[_Covering, Array, Array]) -> tuple[_Covering, Array, Array]:
+        covering, shares, count = carry
+        halo = peak.stretched(xp.full(d, xp.exp(log_scales[xp.argmax(shares)])))
+        covering = _with(covering, halo, shares.max(), ends)
+        return covering, log_shares(covering), count + 1
+
+    start = covering, log_shares(covering), xp.array(0)
+    return iterate(lambda carry: (carry[1].max() > xp.log(10 * NOTABLE_SHARE)) & (carry[2] < MAX_HALOS), add, start)[0]
+
+
 def _rough_log_z(target: Target, reference: Reference, sampled: Array, key: Array) -> Array:
     """A geometric bridge between draws from the reference and the ratios `sampled` from the posterior."""
     x = reference.flow.to_x(reference.mixture.draw(key, probing.BATCH)[0])[0]
@@ -161,8 +202,7 @@ def _rough_log_z(target: Target, reference: Reference, sampled: Array, key: Arra
 
 def _cover(target: Target, run: Run, ends: Ends, key: Array) -> _Covering:
     """Give a component to each peak, highest first, that holds mass and that the reference covers too thinly."""
-    flow, keys = run.reference.flow, split(key, PEAKS_A_PASS + 1)
-    y, log_jacobian = flow.to_y(ends.x)
+    keys = split(key, PEAKS_A_PASS + 1)
     log_q = run.reference.log_density(ends.x)
     sampled = (run.pool.log_target[:, -1] - run.reference.log_density(run.pool.x[:, -1])).ravel()
     log_z = _rough_log_z(target, run.reference, sampled, keys[-1])
@@ -176,23 +216,19 @@ def _cover(target: Target, run: Run, ends: Ends, key: Array) -> _Covering:
         best = xp.argmax(xp.where(wanting(covering), ends.height, -xp.inf))
         peak, ridge = _laplace(target, run, ends.x[best])
         log_share = _log_missed_mass(target, covering, peak, keys[covering.peaks]) - covering.log_z
+        log_mass = ends.height[best] - peak.log_density(peak.mean)
         still_open = covering.open & ~(squared_length(peak.whiten(ends.x)) < 1)
 
         def add() -> _Covering:
-            component = branch(flow.pivots.any(), lambda: carried(peak, lambda x: flow.to_y(x)[0]), lambda: peak)
-            component = component._replace(log_weight=xp.clip(log_share, -7, 20))
-            log_q = xp.logaddexp(covering.log_q, component.log_density(y) - log_jacobian)
-            return covering._replace(
-                reference=covering.reference._replace(mixture=covering.reference.mixture.add(component)),
-                open=still_open,
-                log_q=log_q - xp.logaddexp(0, component.log_weight),
-                log_z=covering.log_z + xp.logaddexp(0, log_share),
-                finding=covering.finding | (~ridge & (log_share > xp.log(NOTABLE_SHARE)) & (run.search.passes > 0)),
-            )
+            finding = covering.finding | (~ridge & (log_share > xp.log(NOTABLE_SHARE)) & (run.search.passes > 0))
+            grown = _with(covering, peak, log_share, ends)._replace(open=still_open, finding=finding)
+            return branch(ridge, lambda: grown, lambda: _with_halos(target, run, grown, peak, ends, keys[covering.peaks]))
 
         def dismiss() -> _Covering:
+            # Peaks of one height are usually copies, so one without mass speaks for them all.
             dismissed = put(xp.roll(covering.dismissed, 1), 0, ends.height[best])
-            return covering._replace(dismissed=dismissed, open=still_open & ~_among(ends.height, dismissed[:1]))
+            dismissed = select(ridge | (log_mass - covering.log_z < xp.log(NEGLIGIBLE_SHARE)), dismissed, covering.dismissed)
+            return covering._replace(dismissed=dismissed, open=still_open & ~_among(ends.height, dismissed))
 
         matters = xp.where(ridge, unheard_of[best] & (log_share > xp.log(NOTABLE_SHARE)), log_share > xp.log(NEGLIGIBLE_SHARE))
         return branch(matters, add, dismiss)._replace(peaks=covering.peaks + 1)
