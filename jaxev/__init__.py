@@ -27,6 +27,7 @@ _HOMES = {
     "Consistency": "report.consistency",
     "Comparison": "report.comparison",
     "compare": "comparison",
+    "fresh_state": "differentiable",
     "log_r": "differentiable",
     "log_z": "differentiable",
     "Ratio": "report.ratio",

@@ -68,12 +68,7 @@ def checked_splits(model: Model, subsets: Sequence[Any] | None) -> tuple[Split, 
             "Consistency needs at least two datasets. Pass a dict of them: Model(prior, {'first': f, 'second': g})."
         )
     if subsets is None:
-        if model.factors:
-            raise InputError(
-                f"The model has the factor {terms.listing(model.factors)}, which may be data or part of the prior. If it is "
-                f"a dataset, say so: model.group({{{model.factors[0]!r}: [{model.factors[0]!r}]}}). If it belongs to "
-                "one, group it with that. A prior term must be written as a normalised distribution."
-            )
+        refuse_factors(model)
         _check_count(len(names) * (len(names) + 3) // 2)
         rests = [(tuple(other for other in names if other != name), name) for name in names]
         subsets = [*itertools.combinations(names, 2), *rests, names]
@@ -82,6 +77,16 @@ def checked_splits(model: Model, subsets: Sequence[Any] | None) -> tuple[Split, 
     splits = tuple(dict.fromkeys(split_of(names, subset) for subset in subsets))
     _check_count(len({group for split in splits for group in (*split, joined(names, split))}))
     return splits
+
+
+def refuse_factors(model: Model) -> None:
+    """A factor is a dataset only once the user has named it as one."""
+    if model.factors:
+        raise InputError(
+            f"The model has the factor {terms.listing(model.factors)}, which may be data or part of the prior. If it is "
+            f"a dataset, say so: model.group({{{model.factors[0]!r}: [{model.factors[0]!r}]}}). If it belongs to "
+            "one, group it with that. A prior term must be written as a normalised distribution."
+        )
 
 
 def share_error(model: Model, splits: Sequence[Split], target_error: float) -> tuple[dict[Subset, float], float]:

@@ -13,7 +13,7 @@ from jaxev.checkpoint import Subset
 from jaxev.model import terms
 from jaxev.model.chart import Chart
 from jaxev.model.program import Program
-from jaxev.model.readout import Reading, site_priors, trace_readout
+from jaxev.model.readout import Reading, piled_up, site_priors, trace_readout
 from jaxev.model.target import Switches, TracedModel
 from jaxev.report.archive import versions
 from jaxev.report.evidence import Diagnostics, Evidence, Replicates
@@ -71,7 +71,7 @@ class Harvester:
         prior = self._read(subset, draw_prior(self.traced.target(subset), chart, run.key, PRIOR_DRAWS), chart)
 
         failed = [check for check in Check if run.failed[check] or (check is Check.UNFINISHED and not run.judged)]
-        warnings = [diagnostics.ADVICE[check] for check in failed] + self._singularities(subset, posterior, prior)
+        warnings = [diagnostics.ADVICE[check] for check in failed] + self._singularities(posterior, prior)
         if run.stage != Stage.DONE:
             warnings.append(_MORE_BUDGET)
         betas = run.ladder.with_zero()
@@ -112,10 +112,9 @@ class Harvester:
             log_prior={name: values[: len(x)] for name, values in reading.log_prior.items()},
         )
 
-    def _singularities(self, subset: Subset, posterior: Reading, prior: Reading) -> list[str]:
+    def _singularities(self, posterior: Reading, prior: Reading) -> list[str]:
         """A warning if the likelihood has pulled mass to where floating point ends, and the prior has none."""
-        shares = {name: posterior.at_limit[name].mean() for name in self.traced.needs(subset)}
-        pulled = [name for name, share in shares.items() if share > max(5e-4, 10 * prior.at_limit[name].mean())]
+        pulled = [name for name, flag in piled_up(posterior, prior).items() if flag]
         message = (
             f"The posterior of {terms.listing(pulled)} piles up against a bound, closer than floating point can follow: "
             "the likelihood is singular there, and the evidence may be infinite. Move the bound, or sample the "

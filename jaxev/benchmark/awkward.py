@@ -82,7 +82,9 @@ def ordered(d: int, as_constraint: bool = True) -> Problem:
     prior, truth = {"x": dist.Uniform(0.0, 1.0).expand([d])}, math.log(d / (d + 1))
     if as_constraint:
         return Problem(Model(prior, lambda p: jnp.log(p["x"][-1]), rising), truth)
-    return Problem(Model(prior, lambda p: jnp.where(rising(p), jnp.log(p["x"][-1]), -jnp.inf)), truth - math.lgamma(d + 1))
+    return Problem(
+        Model(prior, lambda p: jnp.where(rising(p), jnp.log(p["x"][-1]), -jnp.inf)), truth - math.lgamma(d + 1)
+    )
 
 
 def seam(d: int) -> Problem:
@@ -121,7 +123,9 @@ def vague_precision(d: int = 1, informed: int = 1) -> Problem:
 
 def plateau(d: int = 1) -> Problem:
     side = 0.1 ** (1 / d)
-    return _problem(dist.Uniform(0.0, 1.0).expand([d]), lambda x: jnp.where(jnp.all(x < side), math.log(50), 0), math.log(5.9))
+    return _problem(
+        dist.Uniform(0.0, 1.0).expand([d]), lambda x: jnp.where(jnp.all(x < side), math.log(50), 0), math.log(5.9)
+    )
 
 
 def sparse_simplex() -> Problem:
@@ -172,7 +176,9 @@ AWKWARD_PROBLEMS: dict[str, Callable[[], Problem]] = {
     "likelihood_cut": partial(ordered, 2, False),
     "nan_as_zero": lambda: _problem(dist.Normal(), jnp.log, stats.norm.logpdf(0), nan="zero"),
     "nan_gradient": lambda: _problem(
-        dist.Normal(), lambda x: jnp.where(x > 0, -(jnp.sqrt(x) ** 2), 0), math.log(0.5 + math.e**0.5 * stats.norm.sf(1))
+        dist.Normal(),
+        lambda x: jnp.where(x > 0, -(jnp.sqrt(x) ** 2), 0),
+        math.log(0.5 + math.e**0.5 * stats.norm.sf(1)),
     ),
     "plateau": plateau,
     "seam": partial(seam, 1),

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxev.errors import InputError
+from jaxev.first_order import is_varying, slope_only
 from jaxev.gaussian.arrays import as_matrix, finite, invert, pick, row
 from jaxev.gaussian.audit import TOLERANCE, Mode
 from jaxev.gaussian.frame import Frame, Programs
@@ -63,10 +63,10 @@ def gaussian_log_zs(traced: TracedModel, subsets: Sequence[Sequence[str]], key: 
         if _tracers(programs):
             follow = functools.partial(_follow, programs, frame.bounds())
             change = jax.lax.map(lambda subset: follow(*subset), (switches, regions, modes, total.shares))
-            value += _slope_only(change, jnp.where(total.walled, jnp.nan, 1))
+            value += slope_only(change, jnp.where(total.walled, jnp.nan, 1))
         if traced.model.constraint is not None:
             mass = _allowed_share(frozen.draw, key)
-            value += sum(_slope_only(leaf, jnp.nan).sum() for leaf in _tracers(programs.draw)) - jnp.log(mass)
+            value += sum(slope_only(leaf, jnp.nan).sum() for leaf in _tracers(programs.draw)) - jnp.log(mass)
             valid &= mass > 0
             reliable &= 1 - mass < (TOLERANCE / 4) ** 2 * CONSTRAINT_DRAWS * mass
         return GaussianEstimate(value, valid, valid & reliable, total.walled)
@@ -161,27 +161,4 @@ def _each_smoothly_live(program: Program, rows: Array, _: Array, *rest: Any) -> 
 
 
 def _tracers(programs: Any) -> list[Any]:
-    """The data that a caller might be differentiating."""
-    leaves = jax.tree.leaves(programs)
-    return [leaf for leaf in leaves if isinstance(leaf, jax.core.Tracer) and jnp.issubdtype(leaf.dtype, jnp.floating)]
-
-
-@jax.custom_jvp
-def _slope_only(value: Array, factor: Array | float) -> Array:
-    """Zero, with `factor` times the first derivative of `value`. A second derivative is refused."""
-    return jnp.zeros_like(value)
-
-
-@_slope_only.defjvp
-def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    return jnp.zeros_like(primals[0]), tangents[0] * primals[1] * _one_without_derivative(primals[0])
-
-
-@jax.custom_jvp
-def _one_without_derivative(value: Array) -> Array:
-    return jnp.ones_like(value)
-
-
-@_one_without_derivative.defjvp
-def _(primals: Any, tangents: Any) -> Any:
-    raise InputError("The Gaussian log Z has first derivatives only. Take finite differences of its gradient.")
+    return list(filter(is_varying, jax.tree.leaves(programs)))

@@ -93,3 +93,9 @@ def site_priors(
             draws_log_density=prior.log_prior[name],
         )
     return priors
+
+
+def piled_up(posterior: Reading, prior: Reading) -> dict[str, Any]:
+    """For each site, whether samples reach the limit of floating point, and far more often than prior draws do."""
+    shares = {name: flags.mean() for name, flags in posterior.at_limit.items()}
+    return {name: (share > 5e-4) & (share > 10 * prior.at_limit[name].mean()) for name, share in shares.items()}

@@ -14,7 +14,6 @@ from numpyro.distributions.transforms import biject_to
 from jaxev.model.chart import Chart, from_gap, gap_to_bound, turn_seam
 from jaxev.model.periodic import Periodic
 
-
 POWER_TAILED = dist.Cauchy, dist.StudentT  # their coordinates are logarithmic far out, where chains would crawl
 
 

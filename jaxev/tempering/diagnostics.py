@@ -72,7 +72,7 @@ def _thin_tail(run: Run) -> Array:
 
 def failed_checks(run: Run, estimate: Estimate) -> Array:
     sweeps, scout = run.round.tally.sweeps, run.scout
-    error = standard_error(estimate.log_z)
+    error, (rungs, _, d) = standard_error(estimate.log_z), run.chains.x.shape
     failed = {
         Check.UNFINISHED: run.round.earlier.sweeps == 0,
         Check.NO_SUPPORT: run.failed[Check.NO_SUPPORT],
@@ -80,11 +80,13 @@ def failed_checks(run: Run, estimate: Estimate) -> Array:
         Check.SAMPLES: ~(effective_samples(estimate, sweeps) >= run.goal.effective_samples),
         Check.GAP: run.ladder.rejections.max() > WIDEST_GAP,
         Check.ROUND_TRIPS: stale_share(run) > STALE_SHARE,
-        Check.DRIFT: _drifts(run),
+        Check.DRIFT: (run.round.earlier.sweeps > 0) & _drifts(run),
         Check.DISAGREEMENT: _odd_ladder(run, estimate.log_z),
         Check.TAIL: _thin_tail(run),
-        # An unconverged leg usually reads low, so only a high one counts. Its variance is a lower limit.
-        Check.PRIOR_LEG: scout.log_z - estimate.log_z.mean() > 0.3 + 4 * xp.sqrt(4 * scout.variance + error**2),
+        # An unconverged leg usually reads low, so only a high one counts. Its variance is a lower limit, and
+        # fitting the metric to the population that it moves adds a bias of up to d / N at each step.
+        Check.PRIOR_LEG: scout.log_z - estimate.log_z.mean()
+        > 0.3 + scout.steps * d / (rungs * LADDERS) + 4 * xp.sqrt(4 * scout.variance + error**2),
         Check.LATE_MODES: run.search.finding,
     }
     return xp.stack([failed[check] for check in Check])

@@ -9,10 +9,11 @@ from threadpoolctl import ThreadpoolController
 
 from jaxev.arrays import Array, on_host, update, xp
 from jaxev.model.target import Target
-from jaxev.tempering import adaptation, judge, rounds, scout, search
+from jaxev.tempering import adaptation, judge, rounds, scout, search, warm
 from jaxev.tempering.state import Run, Stage, new_run
 
 STAGES: dict[Stage, Callable[[Target, Run], Run]] = {
+    Stage.WARM: warm.warm,
     Stage.DRAW: scout.draw,
     Stage.ANNEAL: scout.anneal,
     Stage.BEND: lambda _, run: adaptation.bend(run),
@@ -36,7 +37,7 @@ def steps(target: Target, run: Run) -> Iterator[Run]:
         yield run
 
 
-def complete(target: Target, run: Run) -> Run:
+def complete(target: Target, run: Run, resumed: bool) -> Run:
     """The same steps as pure JAX. Shapes cannot change here, so a ladder that wants more rungs runs longer instead."""
 
     def repeated(stage: Stage, run: Run) -> Run:
@@ -46,7 +47,7 @@ def complete(target: Target, run: Run) -> Run:
 
     def one_pass(run: Run) -> Run:
         # A loop for each stage, not one switch: under vmap a switch would run every stage at every step.
-        for stage in STAGES:
+        for stage in (stage for stage in STAGES if resumed or stage is not Stage.WARM):
             run = repeated(stage, run)
         return update(run, stage=xp.where(run.stage == Stage.GROW, Stage.REFIT, run.stage))
 

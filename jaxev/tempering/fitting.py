@@ -6,7 +6,6 @@ update be shrunk towards no change, so that a good Laplace component survives a 
 
 from typing import NamedTuple
 
-
 from jaxev.arrays import Array, branch, cholesky, finite, inverse, iterate, put, repeat, select, uniform, xp
 from jaxev.tempering.mixture import ALWAYS_DENSE, LEAST_HEAVY_SHARE, Component, Mixture, squared_length
 
@@ -195,6 +194,12 @@ def match_scores(component: Component, x: Array, gradient: Array, weight: Array)
         usable = xp.isfinite(log_volume) & varied.all()
         return select(usable, component.reshaped(factor, whitener, log_volume), component)
 
-    if d <= ALWAYS_DENSE:
-        return with_correlations()
-    return branch(component.dense | (xp.sum((z + g) ** 2) > 0.1 * d), with_correlations, lambda: component)
+    correlated = (d <= ALWAYS_DENSE) | component.dense | (xp.sum((z + g) ** 2) > 0.1 * d)
+    fitted = branch(correlated, with_correlations, lambda: component)
+
+    # Where the gradients are those of a Gaussian, their mean says how far the points' mean is from its centre.
+    slopes = fitted.times(gradient, fitted.factor.T)
+    offsets = fitted.whiten(x) + slopes
+    offset = weight @ offsets
+    gaussian = weight @ squared_length(offsets - offset) < 0.02 * d
+    return fitted._replace(mean=fitted.mean + gaussian * fitted.times(offset, fitted.factor))

@@ -50,7 +50,9 @@ def judge(run: Run) -> Run:
     growth = xp.where(anew, xp.where(improving, 1, xp.clip(shortfall / 2, 1, 4)), xp.minimum(shortfall, 4))
     planned = BLOCK * xp.ceil(sweeps * growth / BLOCK)
     onward = update(round_, planned=planned, earlier=round_.tally, mismatch=xp.where(anew, mismatch, round_.mismatch))
-    search = run.search._replace(planned=run.search.passes + (suspect | failed[Check.LATE_MODES] | (mismatch > WORTH_SEARCHING)))
+    search = run.search._replace(
+        planned=run.search.passes + (suspect | failed[Check.LATE_MODES] | (mismatch > WORTH_SEARCHING))
+    )
     restarted = update(run.scout, attempt=run.scout.attempt + 1, draws=0, alive=0)
     row = xp.stack([run.evaluations, estimate.log_z.mean(), error])
     return update(

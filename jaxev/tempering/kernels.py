@@ -69,4 +69,6 @@ def jitter(uniform: Array) -> Array:
 
 def tuned(kernel: Kernel, step: Array, acceptance: Array) -> Array:
     """The next step size: rejections grow about as its square."""
-    return step * xp.clip(xp.sqrt((1 - kernel.acceptance) / (1.001 - acceptance)), 0.4, 2) ** 0.8
+    # Walls reject whole trajectories however fine their steps, so a short step settles for less acceptance.
+    wanted = kernel.acceptance * xp.clip(0.5 + 1.25 * step, 0.65, 1)
+    return step * xp.clip(xp.sqrt((1 - wanted) / (1.001 - acceptance)), 0.4, 2) ** 0.8

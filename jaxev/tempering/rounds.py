@@ -40,10 +40,11 @@ def _begin(run: Run) -> Run:
     betas, step = xp.where(run.ladder.fixed, run.ladder.betas, betas), run.scout.step_size
     first = update(run.ladder, betas=betas, steps=step, effort=run.plan.kernel.effort(step))
 
-    crossing = 2 * -(-rungs // BLOCK)  # the blocks that a state needs to climb the ladder and return
+    # The blocks that a state needs to climb the ladder and return.
+    crossing = xp.where(run.round.settled, 1, 2 * -(-rungs // BLOCK))
     planned = xp.maximum(run.round.planned, crossing * BLOCK)
     tuning = xp.maximum(crossing, planned // (8 * BLOCK))
-    round_ = update(run.round, number=run.round.number + 1, tuning=tuning, planned=planned, lifetime=0)
+    round_ = update(run.round, number=run.round.number + 1, tuning=tuning, planned=planned, lifetime=0, settled=False)
     return run._replace(ladder=select(run.round.number == 0, first, run.ladder), round=round_)
 
 

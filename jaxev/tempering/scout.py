@@ -10,7 +10,7 @@ from jaxev.tempering.kernels import tuned
 from jaxev.tempering.mixture import Component
 from jaxev.tempering.probing import draw_prior, evaluate
 from jaxev.tempering.reference import Reference
-from jaxev.tempering.state import BLOCK, POOL_ROWS, Check, Pool, Run, Stage
+from jaxev.tempering.state import BLOCK, POOL_ROWS, SUMMITS, Check, Pool, Run, Stage
 from jaxev.tempering.sweep import Block, sweep
 
 ENOUGH_ALIVE = 64
@@ -124,8 +124,16 @@ def _cool(run: Run, block: Block) -> Run:
         chains=run.chains._replace(x=_as_lanes(x, len(run.chains.x))),
         scout=scout,
         pool=pool,
-        search=update(run.search, passes=0, planned=2 * 4**scout.attempt, finding=False, dismissed=xp.nan),
-        round=update(run.round, number=0, tuning=0, planned=0, mismatch=xp.inf, bends=0),
+        search=update(
+            run.search,
+            passes=0,
+            planned=2 * 4**scout.attempt,
+            finding=False,
+            dismissed=xp.nan,
+            summits=x[:SUMMITS],
+            brief=False,
+        ),
+        round=update(run.round, number=0, tuning=0, planned=0, mismatch=xp.inf, bends=0, settled=False),
     )
 
 

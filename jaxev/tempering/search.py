@@ -27,9 +27,10 @@ from jaxev.tempering import probing
 from jaxev.tempering.mixture import LEAST_HEAVY_SHARE, Component, squared_length
 from jaxev.tempering.reference import Reference, carried
 from jaxev.tempering.starts import LINE_POINTS, LINES, starts
-from jaxev.tempering.state import Run, Stage
+from jaxev.tempering.state import SUMMITS, Run, Stage
 
 STARTS = 2048  # the most that one pass can use; quick climbs get through more of them
+FIRST_STARTS = 128  # these are always used
 LAUNCHING_STEPS = 64
 CLIMBING_STEPS = 80
 PASSES_IF_SEVERAL = 8
@@ -62,7 +63,11 @@ def search(target: Target, run: Run) -> Run:
     start_key, cover_key = split(key, 2)
     frame, d = run.scout.metric, len(run.edges.bounded)
     ends, climbed = _climb_all(
-        target, run.reference.chart, frame, starts(target, run, start_key, STARTS if d <= 64 else STARTS // 4)
+        target,
+        run.reference.chart,
+        frame,
+        starts(target, run, start_key, STARTS if d <= 64 else STARTS // 4),
+        xp.where(run.search.brief, 0, LAUNCHING_STEPS),
     )
     covering = _cover(target, run, ends, cover_key)
 
@@ -70,16 +75,43 @@ def search(target: Target, run: Run) -> Run:
     summits = xp.where(ends.converged, ends.height, -xp.inf)
     apart = squared_length(frame.whiten(ends.x) - frame.whiten(ends.x[xp.argmax(summits)])) > 1
     several = xp.any(apart & (summits > summits.max() - 10 - d)) | (covering.reference.mixture.size > 2)
+    grown = covering.reference.mixture.size > run.reference.mixture.size
+    several &= ~run.search.brief | grown
     passes, finding = run.search.passes + 1, covering.finding
-    planned = xp.maximum(run.search.planned, xp.maximum(several * PASSES_IF_SEVERAL, finding * 2 * passes))
-    probed = LINES * LINE_POINTS + probing.BATCH + covering.peaks * (probing.cost(2 * d * _cost(target, d)) + 2 * probing.BATCH)
+    planned = xp.maximum(
+        run.search.planned, xp.maximum(several * PASSES_IF_SEVERAL, finding * xp.minimum(2 * passes, MAX_PASSES))
+    )
+    probed = (
+        LINES * LINE_POINTS
+        + probing.BATCH
+        + covering.peaks * (probing.cost(2 * d * _cost(target, d)) + 2 * probing.BATCH)
+    )
     return update(
         run,
-        stage=xp.where(passes < xp.minimum(planned, MAX_PASSES), Stage.SEARCH, xp.where(run.round.number == 0, Stage.REFIT, Stage.TUNE)),
+        stage=xp.where(passes < planned, Stage.SEARCH, xp.where(run.round.number == 0, Stage.REFIT, Stage.TUNE)),
         evaluations=run.evaluations + climbed + probed,
         reference=covering.reference,
-        search=update(run.search, passes=passes, planned=planned, finding=finding, dismissed=covering.dismissed),
+        search=update(
+            run.search,
+            passes=passes,
+            planned=planned,
+            finding=finding,
+            dismissed=covering.dismissed,
+            summits=_distinct(frame, ends),
+            brief=False,
+        ),
+        chains=select(grown, run.chains._replace(age=xp.maximum(run.chains.age, 0)), run.chains),
+        round=update(run.round, settled=run.round.settled & ~grown),
     )
+
+
+def _distinct(frame: Component, ends: Ends) -> Array:
+    """The highest summits, each once."""
+    # Copies of a summit are neighbours along any line.
+    along = frame.whiten(ends.x) @ xp.sin(xp.arange(ends.x.shape[1]) + 1.0)
+    order = xp.argsort(xp.where(ends.converged, along, xp.inf))
+    first = ends.converged[order] & (abs(along[order] - xp.roll(along[order], 1)) > 0.01)
+    return ends.x[order[xp.argsort(xp.where(put(first, 0, True), -ends.height[order], xp.inf))[:SUMMITS]]]
 
 
 def _cost(target: Target, d: int) -> int:
@@ -103,7 +135,7 @@ def _slopes(target: Target, evaluate: Callable[[Array], Evaluation], frame: Comp
 
 
 @compiled
-def _climb_all(target: Target, chart: Chart, frame: Component, x: Array) -> tuple[Ends, Array]:
+def _climb_all(target: Target, chart: Chart, frame: Component, x: Array, launching: Array) -> tuple[Ends, Array]:
     """Climb from the starts in a fixed number of lanes; a lane that finishes takes the next start."""
     count, d = x.shape
     lanes = 128 if target.differentiable else 16
@@ -120,7 +152,9 @@ def _climb_all(target: Target, chart: Chart, frame: Component, x: Array) -> tupl
         over = (climbs.done | (age >= CLIMBING_STEPS)) & (index < count)
         end = xp.column_stack([climbs.position, climbs.value, climbs.done])
         ends = put(ends, xp.where(over, index, count), end)
-        index = xp.where(over, xp.where(time < LAUNCHING_STEPS, launched + xp.cumsum(over) - 1, count), index)
+        index = xp.where(
+            over, xp.where((time < launching) | (launched < FIRST_STARTS), launched + xp.cumsum(over) - 1, count), index
+        )
         climbs = jax.vmap(select)(over, jax.vmap(begin)(queue.at[index].get(mode="clip")), climbs)
         return climbs, index, xp.where(over, 0, age + 1), ends, launched + over.sum(), time + 1
 
@@ -141,7 +175,9 @@ def _laplace(target: Target, run: Run, x: Array) -> tuple[Component, Array]:
     flat = values < 0.02
     values = xp.where(flat, 1, values)  # a flat or upturned direction gets the population's width
     shape = frame.reshaped((vectors * values**-0.5).T, vectors * values**0.5, -xp.sum(xp.log(values)) / 2)
-    return update(shape, log_weight=0, mean=x, heavy_share=LEAST_HEAVY_SHARE), flat.any() | (xp.sum((slopes.mean(0) @ vectors) ** 2 / values) > 0.1)
+    return update(shape, log_weight=0, mean=x, heavy_share=LEAST_HEAVY_SHARE), flat.any() | (
+        xp.sum((slopes.mean(0) @ vectors) ** 2 / values) > 0.1
+    )
 
 
 def _log_missed_mass(target: Target, covering: _Covering, peak: Component, key: Array) -> Array:
@@ -160,7 +196,8 @@ def _with(covering: _Covering, component: Component, log_share: Array, ends: End
     y, log_jacobian = flow.to_y(ends.x)
     return covering._replace(
         reference=reference._replace(mixture=reference.mixture.add(component)),
-        log_q=xp.logaddexp(covering.log_q, component.log_density(y) - log_jacobian) - xp.logaddexp(0, component.log_weight),
+        log_q=xp.logaddexp(covering.log_q, component.log_density(y) - log_jacobian)
+        - xp.logaddexp(0, component.log_weight),
         log_z=covering.log_z + xp.logaddexp(0, log_share),
     )
 
@@ -180,7 +217,11 @@ def _with_halos(target: Target, run: Run, covering: _Covering, peak: Component, 
 
     def log_shares(covering: _Covering) -> Array:
         missed = height - covering.reference.log_density(x) - covering.log_z > 2 * UNDER_COVERED
-        return xp.where(missed & (covering.reference.mixture.size < covering.reference.mixture.capacity), log_mass - covering.log_z, -xp.inf)
+        return xp.where(
+            missed & (covering.reference.mixture.size < covering.reference.mixture.capacity),
+            log_mass - covering.log_z,
+            -xp.inf,
+        )
 
     def add(carry: tuple[_Covering, Array, Array]) -> tuple[_Covering, Array, Array]:
         covering, shares, count = carry
@@ -207,7 +248,8 @@ def _cover(target: Target, run: Run, ends: Ends, key: Array) -> _Covering:
     sampled = (run.pool.log_target[:, -1] - run.reference.log_density(run.pool.x[:, -1])).ravel()
     log_z = _rough_log_z(target, run.reference, sampled, keys[-1])
     # Along a ridge, or short of a summit, ends are countless. They count only where no sample has come close.
-    unheard_of = ends.height - log_q > xp.quantile(sampled, 0.99) + ends.x.shape[1] / 2 + 3
+    novelty = ends.height - log_q - xp.quantile(sampled, 0.99)
+    unheard_of = novelty > ends.x.shape[1] / 2 + 3
 
     def wanting(covering: _Covering) -> Array:
         return covering.open & (ends.height - covering.log_q - covering.log_z > UNDER_COVERED)
@@ -220,17 +262,25 @@ def _cover(target: Target, run: Run, ends: Ends, key: Array) -> _Covering:
         still_open = covering.open & ~(squared_length(peak.whiten(ends.x)) < 1)
 
         def add() -> _Covering:
-            finding = covering.finding | (~ridge & (log_share > xp.log(NOTABLE_SHARE)) & (run.search.passes > 0))
+            finding = covering.finding | (
+                ~ridge & (log_share > xp.log(NOTABLE_SHARE)) & (novelty[best] > 1) & (run.search.passes > 0)
+            )
             grown = _with(covering, peak, log_share, ends)._replace(open=still_open, finding=finding)
-            return branch(ridge, lambda: grown, lambda: _with_halos(target, run, grown, peak, ends, keys[covering.peaks]))
+            return branch(
+                ridge, lambda: grown, lambda: _with_halos(target, run, grown, peak, ends, keys[covering.peaks])
+            )
 
         def dismiss() -> _Covering:
             # Peaks of one height are usually copies, so one without mass speaks for them all.
             dismissed = put(xp.roll(covering.dismissed, 1), 0, ends.height[best])
-            dismissed = select(ridge | (log_mass - covering.log_z < xp.log(NEGLIGIBLE_SHARE)), dismissed, covering.dismissed)
+            dismissed = select(
+                ridge | (log_mass - covering.log_z < xp.log(NEGLIGIBLE_SHARE)), dismissed, covering.dismissed
+            )
             return covering._replace(dismissed=dismissed, open=still_open & ~_among(ends.height, dismissed))
 
-        matters = xp.where(ridge, unheard_of[best] & (log_share > xp.log(NOTABLE_SHARE)), log_share > xp.log(NEGLIGIBLE_SHARE))
+        matters = xp.where(
+            ridge, unheard_of[best] & (log_share > xp.log(NOTABLE_SHARE)), log_share > xp.log(NEGLIGIBLE_SHARE)
+        )
         return branch(matters, add, dismiss)._replace(peaks=covering.peaks + 1)
 
     def more(covering: _Covering) -> Array:
@@ -238,7 +288,11 @@ def _cover(target: Target, run: Run, ends: Ends, key: Array) -> _Covering:
         return wanting(covering).any() & (covering.peaks < PEAKS_A_PASS) & (mixture.size < mixture.capacity)
 
     eligible = (ends.converged | unheard_of) & ~_among(ends.height, run.search.dismissed)
-    return iterate(more, visit, _Covering(run.reference, run.search.dismissed, eligible, log_q, log_z, xp.array(0), xp.array(False)))
+    return iterate(
+        more,
+        visit,
+        _Covering(run.reference, run.search.dismissed, eligible, log_q, log_z, xp.array(0), xp.array(False)),
+    )
 
 
 def _among(heights: Array, known: Array) -> Array:

@@ -14,7 +14,7 @@ WORST_COVERED = 16
 
 
 def starts(target: Target, run: Run, key: Array, count: int) -> Array:
-    """Suspects first: summits on lines, and the samples worst covered. Then annealed points and prior draws in turn."""
+    """Suspects first: summits on lines, the worst covered samples, known summits. Then annealed points and prior draws in turn."""
     draw_key, stock_key, line_key = split(key, 3)
     scout, chart = run.scout, run.reference.chart
     rows, size, d = scout.stock.shape
@@ -25,7 +25,7 @@ def starts(target: Target, run: Run, key: Array, count: int) -> Array:
     pool = run.pool.x.reshape(WORST_COVERED, -1, d)
     worst = pool[xp.arange(WORST_COVERED), xp.argmax(run.pool.ratio.reshape(WORST_COVERED, -1), axis=1)]
     others = xp.stack([annealed, draws], axis=1).reshape(-1, d)
-    return xp.concatenate([_summits_on_lines(target, run, line_key, draws), worst, others])[:count]
+    return xp.concatenate([_summits_on_lines(target, run, line_key, draws), worst, run.search.summits, others])[:count]
 
 
 def _summits_on_lines(target: Target, run: Run, key: Array, draws: Array) -> Array:

@@ -21,6 +21,7 @@ POOL_ROWS = 8
 SAMPLE_ROWS = 128
 STOCK_ROWS = 8
 HISTORY_ROWS = 64
+SUMMITS = 32
 
 
 class Stage(enum.IntEnum):
@@ -34,6 +35,7 @@ class Stage(enum.IntEnum):
     JUDGE = 7
     GROW = 8  # the ladder needs more rungs, and so new shapes, which only the host can give it
     DONE = 9
+    WARM = 10
 
 
 class Check(enum.IntEnum):
@@ -121,6 +123,8 @@ class Search(NamedTuple):
     planned: Any
     finding: Any  # the last pass found a mode
     dismissed: Any  # heights of peaks that hold no mass
+    summits: Any  # the highest distinct ones seen, with mass or not
+    brief: Any  # only check on the known summits, and a few other starts
 
 
 class Round(NamedTuple):
@@ -130,6 +134,7 @@ class Round(NamedTuple):
     lifetime: Any  # sweeps since the reference last changed
     mismatch: Any  # of the reference, before the last refit
     bends: Any  # attempts to fit a flow
+    settled: Any  # the chains were drawn in balance, so one block of tuning will do
     anchor: Anchor
     tally: Tally
     earlier: Tally  # as it stood when last judged
@@ -201,8 +206,8 @@ def new_run(plan: Plan, goal: Goal, edges: Edges, key: Any, betas: np.ndarray, f
         ladder=Ladder(betas, np.ones(rungs), count, np.array(fixed), np.zeros(rungs)),
         chains=Chains(np.zeros((*lanes, d)), np.zeros(lanes, int)),
         scout=Scout(count, zero, count, zero, zero, count, count, count, zero, zero, zero, metric, stock, charts),
-        search=Search(count, count, no, np.zeros(256)),
-        round=Round(count, count, count, count, zero, count, Anchor(np.zeros(rungs + 1), zero), tally, tally),
+        search=Search(count, count, no, np.zeros(256), np.zeros((SUMMITS, d)), no),
+        round=Round(count, count, count, count, zero, count, no, Anchor(np.zeros(rungs + 1), zero), tally, tally),
         pool=Pool(np.zeros((POOL_ROWS, *lanes, d)), *np.zeros((3, POOL_ROWS, *lanes))),
         samples=Samples(np.zeros((*kept, d)), *np.zeros((2, *kept))),
         estimate=Estimate(*np.full((3, LADDERS), np.nan)),

@@ -1,0 +1,48 @@
+"""Starting from the reference of an earlier run, on a model that has changed a little since."""
+
+from jaxev.arrays import branch, finite, softmax, split, uniform, update, xp
+from jaxev.model.target import Target
+from jaxev.tempering.fitting import resample
+from jaxev.tempering.probing import evaluate
+from jaxev.tempering.state import BLOCK, Chains, Pool, Run, Stage
+
+LEAST_OVERLAP = 0.05  # the effective share of the old reference's draws, below which the run begins afresh
+CLOSE_OVERLAP = 0.3  # above which the resampled chains need no time to settle
+
+
+def warm(target: Target, run: Run) -> Run:
+    """Weight draws from the old reference to the new posterior. They refit it, and start the chains in balance."""
+    run, key = run.split()
+    draw_key, chance_key = split(key, 2)
+    rows, rungs, ladders, d = run.pool.x.shape
+    count, reference = rows * rungs * ladders, run.reference
+    x = reference.flow.to_x(reference.mixture.draw(draw_key, count)[0])[0]
+    found = evaluate(target, reference.chart, x)
+    log_target = finite(found.log_prior + found.log_like, -xp.inf)
+    ratio = finite(log_target - reference.log_density(x), -xp.inf)
+    overlap = 1 / xp.sum(softmax(ratio) ** 2) / count
+    run = update(run, evaluations=run.evaluations + count)
+
+    def carried_over() -> Run:
+        chances = uniform(chance_key, rungs + 1)
+        chosen = resample(chances[-1], softmax(ratio), count).reshape(ladders, rungs, rows).T
+        # Each rung draws from its own share of the points.
+        own = xp.arange(count).reshape(rungs, -1)
+        starts = xp.stack(
+            [own[k][resample(chances[k], softmax(run.ladder.betas[k] * ratio[own[k]]), ladders)] for k in range(rungs)]
+        )
+        close = overlap > CLOSE_OVERLAP
+        return update(
+            run,
+            stage=Stage.REFIT,
+            chains=Chains(x[starts], xp.where(close, -1, 0)),
+            pool=Pool(x[chosen], log_target[chosen], ratio[chosen], 0),
+            scout=update(run.scout, log_z=-xp.inf),  # that leg belongs to the old model
+            search=update(run.search, passes=0, planned=1, finding=False, dismissed=xp.nan, brief=True),
+            round=update(run.round, tuning=0, planned=xp.where(close, BLOCK, 0), settled=close, mismatch=0),
+        )
+
+    def afresh() -> Run:
+        return update(run, stage=Stage.DRAW, scout=update(run.scout, attempt=0, draws=0, alive=0))
+
+    return branch(overlap > LEAST_OVERLAP, carried_over, afresh)
