@@ -8,7 +8,7 @@ from jaxev.tempering.state import BLOCK, HISTORY_ROWS, Check, Run, Stage
 
 MAX_RUNGS = 128
 CROWDED = 0.45  # the mean share of swaps rejected, above which more rungs pay
-WORTH_REFITTING, WORTH_SEARCHING = 0.6, 3.0  # the variance of log(posterior / reference)
+WORTH_REPLACING, WORTH_REFITTING, WORTH_SEARCHING = 0.15, 0.6, 3.0  # the variance of log(posterior / reference)
 
 
 def judge(run: Run) -> Run:
@@ -24,6 +24,8 @@ def judge(run: Run) -> Run:
     mismatch = xp.zeros(()) if run.plan.textbook else xp.pi / 2 * xp.mean(abs(top - top.mean())) ** 2
     # Refitting goes on for as long as it helps: a poor reference hides its own mistakes.
     improving = (mismatch > WORTH_REFITTING) & (mismatch < 0.7 * round_.mismatch)
+    # The first reference was fitted to the scout's population, whose errors the chains would be slow to forget.
+    improving |= (round_.number == 1) & (round_.earlier.sweeps == 0) & (top.var() > WORTH_REPLACING) & (not run.plan.textbook)
 
     samples = xp.minimum(run.goal.effective_samples / effective_samples(estimate, sweeps), 3)
     shortfall = xp.nan_to_num(1.1 * xp.maximum((error / run.goal.error) ** 2, samples), nan=xp.inf)

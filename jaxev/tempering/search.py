@@ -26,7 +26,7 @@ from jaxev.model.target import Evaluation, Target
 from jaxev.tempering import probing
 from jaxev.tempering.mixture import LEAST_HEAVY_SHARE, Component, squared_length
 from jaxev.tempering.reference import Reference, carried
-from jaxev.tempering.starts import LINE_POINTS, LINES, starts
+from jaxev.tempering.starts import starts
 from jaxev.tempering.state import SUMMITS, Run, Stage
 
 STARTS = 2048  # the most that one pass can use; quick climbs get through more of them
@@ -62,13 +62,9 @@ def search(target: Target, run: Run) -> Run:
     run, key = run.split()
     start_key, cover_key = split(key, 2)
     frame, d = run.scout.metric, len(run.edges.bounded)
-    ends, climbed = _climb_all(
-        target,
-        run.reference.chart,
-        frame,
-        starts(target, run, start_key, STARTS if d <= 64 else STARTS // 4),
-        xp.where(run.search.brief, 0, LAUNCHING_STEPS),
-    )
+    x, choosing = starts(target, run, start_key, STARTS if d <= 64 else STARTS // 4)
+    launching = xp.where(run.search.brief, 0, LAUNCHING_STEPS // xp.where(run.search.passes > 0, 3, 1))
+    ends, climbed = _climb_all(target, run.reference.chart, frame, x, launching)
     covering = _cover(target, run, ends, cover_key)
 
     # Where there are two summits there may be many, and each new one is a reason to look for as long again.
@@ -82,8 +78,7 @@ def search(target: Target, run: Run) -> Run:
         run.search.planned, xp.maximum(several * PASSES_IF_SEVERAL, finding * xp.minimum(2 * passes, MAX_PASSES))
     )
     probed = (
-        LINES * LINE_POINTS
-        + probing.BATCH
+        choosing + probing.BATCH
         + covering.peaks * (probing.cost(2 * d * _cost(target, d)) + 2 * probing.BATCH)
     )
     return update(
