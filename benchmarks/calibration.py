@@ -43,7 +43,9 @@ def on_a_grid(first, second):
 
     def moments(log_like):
         log_like = np.asarray(log_like)
-        return np.array([special.logsumexp(log_like) - np.log(log_like.size), special.softmax(log_like).ravel() @ log_like.ravel()])
+        return np.array(
+            [special.logsumexp(log_like) - np.log(log_like.size), special.softmax(log_like).ravel() @ log_like.ravel()]
+        )
 
     prior = {name: dist.Uniform(-4.0, 4.0) for name in grid}
     truths = moments(first(grid) + second(grid)) - moments(first(grid)) - moments(second(grid))
@@ -56,7 +58,9 @@ RATIOS = {
         lambda p: norm.logpdf(p["x"], 1, 0.3) + norm.logpdf(p["y"], 1.5, 0.3),
     ),
     "two_peaks_and_line": lambda: on_a_grid(
-        lambda p: jnp.logaddexp(norm.logpdf(p["x"], -2, 0.1), norm.logpdf(p["x"], 1, 0.4)) + norm.logpdf(p["y"], 0, 0.3),
+        lambda p: (
+            jnp.logaddexp(norm.logpdf(p["x"], -2, 0.1), norm.logpdf(p["x"], 1, 0.4)) + norm.logpdf(p["y"], 0, 0.3)
+        ),
         lambda p: -abs(p["x"] + p["y"] + 1) / 0.3,
     ),
 }
@@ -70,10 +74,14 @@ def pulls(name, seeds):
     if name in EVIDENCES:
         problem = EVIDENCES[name]()
         runs = (jaxev.evidence(problem.model, **chosen) for chosen in options)
-        return {f"log Z, {name}": np.array([(z.log_z - problem.truth) / z.error if z.reliable else np.nan for z in runs])}
+        return {
+            f"log Z, {name}": np.array([(z.log_z - problem.truth) / z.error if z.reliable else np.nan for z in runs])
+        }
     model, truths = RATIOS[name]()
     runs = (jaxev.consistency(model, **chosen) for chosen in options)
-    found = np.array([([r.log_r, r.log_s] - truths) / [r.error, r.log_s_error] if r.reliable else [np.nan] * 2 for r in runs])
+    found = np.array(
+        [([r.log_r, r.log_s] - truths) / [r.error, r.log_s_error] if r.reliable else [np.nan] * 2 for r in runs]
+    )
     return {f"log R, {name}": found[:, 0], f"log S, {name}": found[:, 1]}
 
 
@@ -100,7 +108,9 @@ def main(
     results, passed = {}, True
     print("| Figure | Mean | Spread | Worst | Unreliable |\n|---|--:|--:|--:|--:|")
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
-        for found in pool.map(partial(pulls, seeds=range(first_seed, first_seed + seeds)), names or [*EVIDENCES, *RATIOS]):
+        for found in pool.map(
+            partial(pulls, seeds=range(first_seed, first_seed + seeds)), names or [*EVIDENCES, *RATIOS]
+        ):
             for label, values in found.items():
                 mean, spread, worst = np.nanmean(values), np.nanstd(values, ddof=1), np.nanmax(abs(values))
                 passed &= abs(mean) <= 0.3 and 0.7 <= spread <= 1.25 and worst <= 4.5 and not np.isnan(values).any()

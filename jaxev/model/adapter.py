@@ -78,12 +78,17 @@ def without_observations(function: Callable[[], Any]) -> None:
         function()
 
 
+def placeholder(_: str, distribution: dist.Distribution) -> Array:
+    """A value of the right shape, for a trace that computes nothing."""
+    return jnp.full(distribution.shape(), 0.5) + 0
+
+
 def discover_observations(function: Callable[[], Any]) -> dict[str, bool]:
     """`observed_sites`, found without computing anything."""
     found: dict[str, bool] = {}
 
     def run() -> None:
-        found.update(observed_sites(run_sites(function, lambda _, fn: jnp.full(fn.shape(), 0.5) + 0)))
+        found.update(observed_sites(run_sites(function, placeholder)))
 
     jax.eval_shape(run)
     return found

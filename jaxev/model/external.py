@@ -1,7 +1,8 @@
 """Likelihoods that JAX cannot trace."""
 
+import copy
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 
-def numpy_likelihood(function: Callable[[dict[str, Any]], float]) -> Callable[[Mapping[str, jax.Array]], jax.Array]:
+def numpy_likelihood(function: Callable[[dict[str, Any]], float]) -> Callable[[dict[str, Any]], Any]:
     """Wrap a log-likelihood written in NumPy, SciPy or any other plain Python.
 
     `function` takes a dict of NumPy values for one point and returns log L. It has no gradient, so the engine moves
@@ -18,7 +19,12 @@ def numpy_likelihood(function: Callable[[dict[str, Any]], float]) -> Callable[[M
     """
 
     @functools.wraps(function)
-    def likelihood(parameters: Mapping[str, jax.Array]) -> jax.Array:
+    def likelihood(parameters: dict[str, Any]) -> Any:
+        if not any(isinstance(value, jax.core.Tracer) for value in parameters.values()):
+            plain = copy.copy(parameters)  # of the caller's type, whose missing keys explain themselves
+            plain.update({name: np.asarray(value)[()] for name, value in parameters.items()})
+            with np.errstate(all="ignore"):
+                return function(plain)
         dtype = jnp.result_type(float)
         # Callbacks inside loops lose a scoped float64 setting, so numbers cross as their raw bits.
         bits = {
@@ -46,5 +52,12 @@ class _OverBatch:
         batch = bits[name].shape[: bits[name].ndim - rank]
         values = {name: np.array(value).view(self.dtype)[..., 0] for name, value in bits.items()}
         with np.errstate(all="ignore"):
-            results = [self.function({name: v[index] for name, v in values.items()}) for index in np.ndindex(batch)]
+            results = [self._one({name: v[index] for name, v in values.items()}) for index in np.ndindex(batch)]
         return np.array(results, self.dtype).reshape(*batch, 1).view(np.uint16)
+
+    def _one(self, parameters: dict[str, Any]) -> float:
+        try:
+            return np.asarray(self.function(parameters), float).item()
+        except Exception:
+            # No exception can leave compiled code. The engine stops at +inf, and calls that point again to explain it.
+            return np.inf

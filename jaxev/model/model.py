@@ -72,7 +72,8 @@ class Model:
     def from_numpyro(cls, function: Callable[..., Any], *args: Any, **kwargs: Any) -> "Model":
         """The model of `function(*args, **kwargs)`: its latent sites are the prior, each observed site a dataset."""
         bound = Partial(functools.partial(function, *args, **kwargs))
-        observed = adapter.discover_observations(bound)
+        with terms.explained("NumPyro function"):
+            observed = adapter.discover_observations(bound)
         if not observed:
             raise InputError("The NumPyro function observes nothing. Pass its data, so that a site gets its `obs=`.")
         datasets = {name: Partial(functools.partial(adapter.site_log_likelihood, name), bound) for name in observed}

@@ -15,9 +15,9 @@ from jaxev.errors import InputError
 from jaxev.model import adapter, supports
 from jaxev.model.chart import Chart
 from jaxev.model.supports import Kind
+from jaxev.model.terms import Parameters, explained
 
 Prior = Mapping[str, Any] | Callable[[], Any]
-Parameters = dict[str, Array]
 
 MAX_DIMENSION = 10_000
 
@@ -83,7 +83,8 @@ class Space:
         self.prior = prior
         self.sites: dict[str, Site] = {}
         self.dimension = 0
-        jax.eval_shape(lambda: walk(prior, self._add_site))
+        with explained("prior"):
+            jax.eval_shape(lambda: walk(prior, self._add_site))
 
     def _add_site(self, name: str, distribution: dist.Distribution) -> Array:
         check_distribution(name, distribution)
@@ -103,7 +104,7 @@ class Space:
                 f"With {name!r} the model has more than the limit of {MAX_DIMENSION:,} free parameters. Fix some, or "
                 "integrate them out in the likelihood."
             )
-        return jnp.full(site.shape, 0.5) + 0
+        return adapter.placeholder(name, distribution)
 
     def per_coordinate(self, flag: Callable[[Site], bool]) -> np.ndarray:
         """A flag of each site, repeated for each of its coordinates."""

@@ -1,6 +1,7 @@
 """Calls to the user's functions, with their common slips put into words."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import jax
@@ -8,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxev.errors import InputError
-from jaxev.model.space import Parameters
+
+Parameters = dict[str, Array]
 
 _NEEDS_A_NUMBER = (
     jax.errors.ConcretizationTypeError,
@@ -41,12 +43,11 @@ class _Parameters(dict[str, Array]):
         )
 
 
-def call(role: str, function: Callable[[Parameters], Any], parameters: Parameters) -> Any:
-    """`function(parameters)`, where `role` says in an error whose function it is."""
-    named = _Parameters(parameters)
-    named.role = role
+@contextlib.contextmanager
+def explained(role: str) -> Iterator[None]:
+    """Turn whatever the user's code raises into an InputError; `role` says whose code it is."""
     try:
-        return function(named)
+        yield
     except InputError:
         raise
     except _NEEDS_A_NUMBER as error:
@@ -56,6 +57,13 @@ def call(role: str, function: Callable[[Parameters], Any], parameters: Parameter
         ) from error
     except Exception as error:
         raise InputError(f"The {role} raised {type(error).__name__}: {error}") from error
+
+
+def call(role: str, function: Callable[[Parameters], Any], parameters: Parameters) -> Any:
+    named = _Parameters(parameters)
+    named.role = role
+    with explained(role):
+        return function(named)
 
 
 def _scalar(role: str, function: Callable[[Parameters], Any], parameters: Parameters, cure: str) -> Array:

@@ -2,7 +2,7 @@
 
 from jaxev.arrays import Array, select, uniform, update, xp
 from jaxev.tempering.fitting import Sample, fit_mixture, gain, refine, resample
-from jaxev.tempering.flow import Flow, fit_flow
+from jaxev.tempering.flow import Flow, Points, fit_flow
 from jaxev.tempering.reference import carried
 from jaxev.tempering.state import LADDERS, Run, Stage
 
@@ -27,7 +27,7 @@ def pooled(run: Run, flow: Flow) -> Sample:
 
 def worth_bending(run: Run, mismatch: Array) -> Array:
     possible = 1 < len(run.edges.bounded) <= MAX_BENT_DIMENSION
-    return (mismatch > WORTH_BENDING) & (run.round.bends < MAX_BENDS) & possible
+    return (mismatch > WORTH_BENDING) & ((run.round.bends < MAX_BENDS) | run.reference.flow.pivots.any()) & possible
 
 
 def refit(run: Run) -> Run:
@@ -52,8 +52,10 @@ def bend(run: Run) -> Run:
     old = run.reference
     before, x = pooled(run, old.flow), _groups(run.pool.x)
 
-    def equally_weighted(groups: slice) -> Array:
-        return x[groups].reshape(-1, x.shape[-1])[resample(uniform(key), before.weight[groups].ravel(), FLOW_POINTS)]
+    def equally_weighted(groups: slice) -> Points:
+        chosen = resample(uniform(key), before.weight[groups].ravel(), FLOW_POINTS)
+        heights = _groups(run.pool.log_target - run.pool.log_target.max())
+        return Points(x[groups].reshape(-1, x.shape[-1])[chosen], heights[groups].ravel()[chosen])
 
     flow = fit_flow(old.flow, equally_weighted(slice(2)), equally_weighted(slice(2, 3)))
     mixture = old.mixture.fold(
@@ -63,6 +65,7 @@ def bend(run: Run) -> Run:
     fitting, judging = pooled(run, flow).split()
     new = old._replace(flow=flow, mixture=refine(mixture, fitting, 6))
     old = old._replace(mixture=refine(old.mixture, before.split()[0], 2))
-    better = gain(new.log_density(x[2:]), old.log_density(x[2:]), judging) > 0.2
+    # A flow is adopted for a clear gain; a newer one replaces it unless it is clearly worse.
+    better = gain(new.log_density(x[2:]), old.log_density(x[2:]), judging) > xp.where(old.flow.pivots.any(), -0.15, 0.2)
     reference = select(better & xp.any(flow.pivots), new, old)
     return update(run, stage=Stage.REFIT, reference=reference, round=update(run.round, bends=run.round.bends + 1))

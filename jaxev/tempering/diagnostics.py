@@ -23,7 +23,7 @@ ADVICE = {
     Check.SAMPLES: "There are too few effective posterior samples.",
     Check.GAP: "The ladder has a gap: neighbouring rungs hardly overlap. If you chose the temperatures, add more.",
     Check.ROUND_TRIPS: "Some chains have not made a round trip between the reference and the posterior.",
-    Check.DRIFT: "The estimate drifts from one part of the run to the next.",
+    Check.DRIFT: "The estimate drifts, within a round or from one round to the next.",
     Check.DISAGREEMENT: "The independent ladders disagree: one lies far from the rest.",
     Check.TAIL: "A few ladders have found posterior mass where the reference's weights have a heavy tail.",
     Check.PRIOR_LEG: "The leg to the prior gives a higher evidence than the ladder, which has probably missed some mass.",
@@ -73,6 +73,8 @@ def _thin_tail(run: Run) -> Array:
 def failed_checks(run: Run, estimate: Estimate) -> Array:
     sweeps, scout = run.round.tally.sweeps, run.scout
     error, (rungs, _, d) = standard_error(estimate.log_z), run.chains.x.shape
+    previous, previous_error = run.round.previous
+    moved = abs(estimate.log_z.mean() - previous) > DRIFT_SIGMAS * xp.hypot(error, previous_error)
     failed = {
         Check.UNFINISHED: run.round.earlier.sweeps == 0,
         Check.NO_SUPPORT: run.failed[Check.NO_SUPPORT],
@@ -80,7 +82,7 @@ def failed_checks(run: Run, estimate: Estimate) -> Array:
         Check.SAMPLES: ~(effective_samples(estimate, sweeps) >= run.goal.effective_samples),
         Check.GAP: run.ladder.rejections.max() > WIDEST_GAP,
         Check.ROUND_TRIPS: stale_share(run) > STALE_SHARE,
-        Check.DRIFT: (run.round.earlier.sweeps > 0) & _drifts(run),
+        Check.DRIFT: moved | ((run.round.earlier.sweeps > 0) & _drifts(run)),
         Check.DISAGREEMENT: _odd_ladder(run, estimate.log_z),
         Check.TAIL: _thin_tail(run),
         # An unconverged leg usually reads low, so only a high one counts. Its variance is a lower limit, and

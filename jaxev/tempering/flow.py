@@ -15,7 +15,8 @@ from jaxev.gaussian.climb import climb
 MAX_DRIVERS = 8
 REACH = 5.0  # the scale stops changing this many widths from the centre
 LEAST_GAIN = 0.1  # in held-out log density, for each driver
-TRAINING_STEPS = 60
+TRAINING_STEPS = 50
+EXACTNESS = 20.0
 
 
 class Coefficients(NamedTuple):
@@ -81,42 +82,62 @@ def _unchanged(points: Array) -> tuple[Array, Array]:
     return points, xp.zeros(points.shape[:-1], points.dtype)
 
 
+class Points(NamedTuple):
+    """Equally weighted samples of the posterior."""
+
+    x: Array
+    log_target: Array
+
+
 @compiled
-def fit_flow(blank: Flow, x: Array, held_out: Array) -> Flow:
+def fit_flow(blank: Flow, fitting: Points, held_out: Points) -> Flow:
     """Add drivers, one at a time, while each makes the held-out samples more Gaussian."""
+    x = fitting.x
     start = blank._replace(centre=x.mean(0), scale=x.std(0), pivots=xp.zeros_like(blank.pivots))
     start = start.with_coefficients(blank.coefficients)
 
-    def grow(carry: tuple[Flow, Array, Array, Array]) -> tuple[Flow, Array, Array, Array]:
-        flow, cost, row, _ = carry
+    def grow(carry: tuple[Flow, Array, Array]) -> tuple[Flow, Array, Array]:
+        """Try one more driver; or, once that has failed, polish those that there are."""
+        flow, row, phase = carry
+        growing = phase == 0
         pivot = jax.nn.one_hot(_best_driver(flow, x), x.shape[1], dtype=x.dtype)
         drivers = flow.coefficients.drivers.at[row].set(pivot)
-        grown = _train(
-            flow._replace(pivots=flow.pivots.at[row].set(pivot)), flow.coefficients._replace(drivers=drivers), x
+        grown = flow._replace(
+            pivots=flow.pivots.at[row].set(pivot), coefficients=flow.coefficients._replace(drivers=drivers)
         )
-        grown_cost = _cost(grown, held_out)
-        better = grown_cost < cost - LEAST_GAIN
-        return select(better, grown, flow), grown_cost, row + 1, better
+        exactness = xp.where(growing, 0, EXACTNESS)
+        trained = _train(select(growing, grown, flow), fitting, exactness, xp.where(growing, 1, 3) * TRAINING_STEPS)
+        better = _cost(trained, held_out, exactness) < _cost(flow, held_out, exactness) - growing * LEAST_GAIN
+        last = ~better | (row + 1 >= len(flow.pivots))
+        phase = xp.where(growing & (better | (row > 0)), last, 2)
+        return select(better, trained, flow), row + 1, phase
 
-    rows = blank.pivots.shape[0]
-    first = start, _cost(start, held_out), xp.array(0), xp.array(True)
-    return jax.lax.while_loop(lambda carry: carry[3] & (carry[2] < rows), grow, first)[0]
+    return jax.lax.while_loop(lambda carry: carry[2] < 2, grow, (start, xp.array(0), xp.array(0)))[0]
 
 
-def _cost(flow: Flow, x: Array) -> Array:
-    """Minus the mean log density of the samples, up to a constant, under the best Gaussian in y."""
-    y, log_jacobian = flow._straighten(x)
+def _cost(flow: Flow, points: Points, exactness: Array) -> Array:
+    """Minus the samples' mean log density under the best Gaussian in y, plus the scatter of log(target / that).
+
+    The first term finds the structure. The second has no sampling noise where the flow can be exact, and that
+    precision is what carries a fit down the neck of a funnel, beyond the last sample.
+    """
+    y, log_jacobian = flow._straighten(points.x)
     y -= y.mean(0)
-    return xp.sum(xp.log(xp.diagonal(xp.linalg.cholesky(y.T @ y / len(y))))) + log_jacobian.mean()
+    lower = xp.linalg.cholesky(y.T @ y / len(y))
+    ratio = points.log_target + log_jacobian + xp.sum((y @ xp.linalg.inv(lower).T) ** 2, axis=1) / 2
+    scatter = xp.mean(xp.sqrt(0.1 + (ratio - ratio.mean()) ** 2))
+    return xp.sum(xp.log(xp.diagonal(lower))) + log_jacobian.mean() + exactness * scatter
 
 
-def _train(flow: Flow, start: Coefficients, x: Array) -> Flow:
+def _train(flow: Flow, points: Points, exactness: Array, steps: Array) -> Flow:
+    start = xp.stack(flow.coefficients)
+
     def unpack(vector: Array) -> Flow:
         # A first step of unit length would be far too long.
-        return flow.with_coefficients(Coefficients(*(xp.stack(start) + 0.1 * vector.reshape(4, *start.drivers.shape))))
+        return flow.with_coefficients(Coefficients(*(start + 0.1 * vector.reshape(start.shape))))
 
-    score = jax.value_and_grad(lambda vector: -_cost(unpack(vector), x))
-    return unpack(climb(score, xp.zeros(4 * start.drivers.size), TRAINING_STEPS).position)
+    score = jax.value_and_grad(lambda vector: -_cost(unpack(vector), points, exactness))
+    return unpack(climb(score, xp.zeros(start.size), steps).position)
 
 
 def _best_driver(flow: Flow, x: Array) -> Array:

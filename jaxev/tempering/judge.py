@@ -25,20 +25,22 @@ def judge(run: Run) -> Run:
     # Refitting goes on for as long as it helps: a poor reference hides its own mistakes.
     improving = (mismatch > WORTH_REFITTING) & (mismatch < 0.7 * round_.mismatch)
     # The first reference was fitted to the scout's population, whose errors the chains would be slow to forget.
-    improving |= (round_.number == 1) & (round_.earlier.sweeps == 0) & (top.var() > WORTH_REPLACING) & (not run.plan.textbook)
+    improving |= (
+        (round_.number == 1) & (round_.earlier.sweeps == 0) & (top.var() > WORTH_REPLACING) & (not run.plan.textbook)
+    )
 
     samples = xp.minimum(run.goal.effective_samples / effective_samples(estimate, sweeps), 3)
     shortfall = xp.nan_to_num(1.1 * xp.maximum((error / run.goal.error) ** 2, samples), nan=xp.inf)
     shortfall = xp.maximum(shortfall, xp.where(failed[Check.UNFINISHED] | failed[Check.ROUND_TRIPS], 2, 1.25))
     stuck = failed[Check.ROUND_TRIPS] & (sweeps > 12 * rungs) & ~failed[Check.UNFINISHED]
     suspect = stuck | failed[Check.DISAGREEMENT] | failed[Check.TAIL]
-    troubled = (suspect | failed[Check.DRIFT] | failed[Check.GAP] | failed[Check.LATE_MODES]) & ~failed[
-        Check.UNFINISHED
-    ]
+    troubled = failed[Check.DRIFT] | (
+        (suspect | failed[Check.GAP] | failed[Check.LATE_MODES]) & ~failed[Check.UNFINISHED]
+    )
     anew = improving | troubled | (shortfall > 6)
 
     grow = anew & ~improving & ~ladder.fixed & (ladder.rejections.mean() > CROWDED) & (rungs < MAX_RUNGS)
-    bend = worth_bending(run, mismatch) & (round_.number > 1)
+    bend = worth_bending(run, xp.maximum(mismatch, 2 * suspect)) & ((round_.number > 1) | (top.var() > 5))
     only_leg = failed[Check.PRIOR_LEG] & ~anew & ~failed[Check.UNFINISHED]
     hopeless = failed[Check.GAP] & ladder.fixed & (round_.number > 1)
     finished = (~put(failed, Check.NO_SUPPORT, False).any() & ~improving) | hopeless
@@ -52,6 +54,7 @@ def judge(run: Run) -> Run:
     growth = xp.where(anew, xp.where(improving, 1, xp.clip(shortfall / 2, 1, 4)), xp.minimum(shortfall, 4))
     planned = BLOCK * xp.ceil(sweeps * growth / BLOCK)
     onward = update(round_, planned=planned, earlier=round_.tally, mismatch=xp.where(anew, mismatch, round_.mismatch))
+    onward = update(onward, previous=xp.where(anew, xp.stack([estimate.log_z.mean(), error]), round_.previous))
     search = run.search._replace(
         planned=run.search.passes + (suspect | failed[Check.LATE_MODES] | (mismatch > WORTH_SEARCHING))
     )

@@ -19,7 +19,7 @@ MAX_DRAWS = 2**23
 BATCHES = 64  # of prior draws, in one step
 STAND_IN = -1e9  # a plateau of log L below this is the user's way of writing zero
 KEPT_SHARE = 0.5  # of the effective population, at each step
-MOST_DRIFT = 0.2  # a population that moves more than this has not caught up with its temperature, which then waits
+DRIFT_SIGMAS = 2.5  # a population that moves more than this has not caught up with its temperature, which then waits
 LEAST_ACCEPTANCE = 0.15  # and so it does for one that cannot move
 SETTLING_STEPS = 2
 MAX_STEPS = 3000
@@ -81,7 +81,9 @@ def _cool(run: Run, block: Block) -> Run:
     rise = _largest_rise(log_like, 1 - scout.beta, KEPT_SHARE ** (1 / 2**scout.attempt))
     memory, drift = _mixing(block.log_like[0], block.log_like[scout.sweeps])
     acceptance = block.acceptance.sum() / (swept * size)
-    lagging = ((abs(drift) > MOST_DRIFT) | (acceptance < LEAST_ACCEPTANCE)) & (scout.steps < MAX_STEPS)
+    lagging = (
+        (abs(drift) > 0.02 + DRIFT_SIGMAS * xp.sqrt(2 * (1 - memory) / size)) | (acceptance < LEAST_ACCEPTANCE)
+    ) & (scout.steps < MAX_STEPS)
     rise = xp.where(lagging, 0, rise)
     beta = xp.where((rise == 1 - scout.beta) | (scout.steps >= MAX_STEPS), 1, scout.beta + rise)
     log_weight = xp.where(log_like > -xp.inf, (beta - scout.beta) * log_like, -xp.inf)
@@ -133,7 +135,9 @@ def _cool(run: Run, block: Block) -> Run:
             summits=x[:SUMMITS],
             brief=False,
         ),
-        round=update(run.round, number=0, tuning=0, planned=0, mismatch=xp.inf, bends=0, settled=False),
+        round=update(
+            run.round, number=0, tuning=0, planned=0, mismatch=xp.inf, bends=0, previous=xp.nan, settled=False
+        ),
     )
 
 

@@ -77,10 +77,7 @@ def search(target: Target, run: Run) -> Run:
     planned = xp.maximum(
         run.search.planned, xp.maximum(several * PASSES_IF_SEVERAL, finding * xp.minimum(2 * passes, MAX_PASSES))
     )
-    probed = (
-        choosing + probing.BATCH
-        + covering.peaks * (probing.cost(2 * d * _cost(target, d)) + 2 * probing.BATCH)
-    )
+    probed = choosing + probing.BATCH + covering.peaks * (probing.cost(2 * d * _cost(target, d)) + 2 * probing.BATCH)
     return update(
         run,
         stage=xp.where(passes < planned, Stage.SEARCH, xp.where(run.round.number == 0, Stage.REFIT, Stage.TUNE)),

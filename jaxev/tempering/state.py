@@ -134,6 +134,7 @@ class Round(NamedTuple):
     lifetime: Any  # sweeps since the reference last changed
     mismatch: Any  # of the reference, before the last refit
     bends: Any  # attempts to fit a flow
+    previous: Any  # log Z and its error at the end of the round before
     settled: Any  # the chains were drawn in balance, so one block of tuning will do
     anchor: Anchor
     tally: Tally
@@ -207,7 +208,9 @@ def new_run(plan: Plan, goal: Goal, edges: Edges, key: Any, betas: np.ndarray, f
         chains=Chains(np.zeros((*lanes, d)), np.zeros(lanes, int)),
         scout=Scout(count, zero, count, zero, zero, count, count, count, zero, zero, zero, metric, stock, charts),
         search=Search(count, count, no, np.zeros(256), np.zeros((SUMMITS, d)), no),
-        round=Round(count, count, count, count, zero, count, no, Anchor(np.zeros(rungs + 1), zero), tally, tally),
+        round=Round(
+            count, count, count, count, zero, count, np.zeros(2), no, Anchor(np.zeros(rungs + 1), zero), tally, tally
+        ),
         pool=Pool(np.zeros((POOL_ROWS, *lanes, d)), *np.zeros((3, POOL_ROWS, *lanes))),
         samples=Samples(np.zeros((*kept, d)), *np.zeros((2, *kept))),
         estimate=Estimate(*np.full((3, LADDERS), np.nan)),

@@ -39,7 +39,9 @@ def warm(target: Target, run: Run) -> Run:
             pool=Pool(x[chosen], log_target[chosen], ratio[chosen], 0),
             scout=update(run.scout, log_z=-xp.inf),  # that leg belongs to the old model
             search=update(run.search, passes=0, planned=1, finding=False, dismissed=xp.nan, brief=True),
-            round=update(run.round, tuning=0, planned=xp.where(close, BLOCK, 0), settled=close, mismatch=0),
+            round=update(
+                run.round, tuning=0, planned=xp.where(close, BLOCK, 0), settled=close, previous=xp.nan, mismatch=0
+            ),
         )
 
     def afresh() -> Run:

@@ -1,0 +1,188 @@
+import math
+
+import hubble_reference
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from jax.scipy.stats import norm
+from scipy import stats
+
+import jaxev
+
+
+def lines(rows, values, width, prior_width=1.0, offset=0.0):
+    """Each dataset measures one linear function of two parameters. A third parameter is never read."""
+
+    def dataset(row, value):
+        return lambda p: norm.logpdf(value, p["x"] @ np.asarray(row, float), width) + offset
+
+    prior = {"x": dist.Normal(0.0, prior_width).expand([2]), "idle": dist.Gamma(0.001, 0.001)}
+    return jaxev.Model(prior, {name: dataset(*pair) for name, *pair in zip("abc", rows, values, strict=False)})
+
+
+def closed_form(rows, values, width, prior_width=1.0):
+    """log Z, the posterior mean of log L and twice its variance."""
+    rows, values = np.array(rows, float), np.array(values)
+    signal, noise = prior_width**2 * rows @ rows.T, width**2 * np.eye(len(rows))
+    gain = signal @ np.linalg.inv(signal + noise)
+    residual = (values - gain @ values) / width
+    mean = -(residual @ residual + np.trace(gain)) / 2 - len(rows) * math.log(width * (2 * math.pi) ** 0.5)
+    return np.array(
+        [
+            stats.multivariate_normal.logpdf(values, cov=signal + noise),
+            mean,
+            np.trace(gain @ gain) + 2 * residual @ gain @ residual,
+        ]
+    )
+
+
+def contrast(rows, values, *rest):
+    return closed_form(rows, values, *rest) - sum(
+        closed_form([r], [v], *rest) for r, v in zip(rows, values, strict=True)
+    )
+
+
+SAME = [[1, 0], [1, 0]]
+
+
+def test_two_measurements_match_their_closed_forms():
+    r = jaxev.consistency(lines(SAME, [0.2, -0.2], 0.1), prior_odds=3)
+    log_r, log_s, minus_d = contrast(SAME, [0.2, -0.2], 0.1)
+    assert log_r == pytest.approx(-1.9969, abs=1e-4)
+    assert r.reliable
+    assert r.error <= 0.05
+    assert r.log_r == pytest.approx(log_r, abs=4 * r.error)
+    assert r.gaussian_log_r == pytest.approx(log_r, abs=1e-6)
+    assert r.gaussian_reliable
+    assert r.delta_chi2 == pytest.approx(8)
+    assert r.volume_term == pytest.approx(log_r + 4, abs=4 * r.error)
+    assert r.log_s == pytest.approx(log_s, abs=4 * r.log_s_error)
+    assert r.information == pytest.approx(log_r - log_s, abs=4 * r.information_error)
+    assert r.d == pytest.approx(-minus_d, abs=4 * r.d_error)
+    assert r.p == pytest.approx(stats.chi2.sf(-minus_d - 2 * log_s, -minus_d), abs=4 * r.p_error)
+    assert r.sigma == pytest.approx(stats.norm.isf(r.p / 2))
+    assert r.odds == pytest.approx(3 * math.exp(r.log_r))
+    assert r["b", "a"].log_r == pytest.approx(
+        r.evidence("a", "b").log_z - r.evidence("a").log_z - r.evidence("b").log_z
+    )
+    assert min(z.effective_samples for z in r.evidences.values()) >= 4000
+    assert r.parameters == (("x",), {}, ("idle",))
+    assert "independent" in str(r)
+
+
+@pytest.mark.parametrize("offset", [1e4, -1e4])
+def test_huge_evidences_do_not_overflow(offset):
+    r = jaxev.consistency(lines(SAME, [0.2, -0.2], 0.1, offset=offset))
+    assert math.log(r.odds) == pytest.approx(-1.9969, abs=4 * r.error)
+
+
+def test_a_wide_prior_does_not_hide_a_tension():
+    r = jaxev.consistency(lines(SAME, [0.3, -0.3], 0.1, 1e5))
+    assert r.log_r > 4
+    assert r.sigma == pytest.approx(0.6 / 0.02**0.5, abs=4 * r.sigma_error)
+    assert "do not agree" in r.verdict
+    assert "positive" in r.verdict
+
+
+def test_an_enormous_tension_keeps_a_finite_sigma():
+    r = jaxev.consistency(lines(SAME, [5.0, -5.0], 0.1, 1e3))
+    assert r.sigma == pytest.approx(10 / 0.02**0.5, rel=0.01)
+    assert "1:" in str(r)
+
+
+def test_datasets_that_share_no_direction_have_no_sigma():
+    r = jaxev.consistency(lines([[1, 0], [0, 1]], [0.5, -0.5], 0.1))
+    assert r.log_r == pytest.approx(0, abs=4 * r.error)
+    assert math.isnan(r.sigma)
+    assert "do not test each other" in r.verdict
+
+
+def test_three_datasets_can_agree_in_pairs_and_clash_together():
+    rows, values = [[1, 0], [0, 1], [1, 1]], [0.0, 0.0, 1.5]
+    r = jaxev.consistency(lines(rows, values, 0.1, 3.0))
+    for i, j in [(0, 1), (0, 2), (1, 2)]:
+        pair = r["abc"[i], "abc"[j]]
+        assert pair.log_r == pytest.approx(
+            contrast([rows[i], rows[j]], [values[i], values[j]], 0.1, 3.0)[0], abs=4 * pair.error
+        )
+        assert pair.log_r > -4 * pair.error
+    assert r.log_r == pytest.approx(contrast(rows, values, 0.1, 3.0)[0], abs=4 * r.error)
+    assert r.log_r < -30
+    assert r[("a", "b"), "c"].log_r == pytest.approx(r.log_r - r["a", "b"].log_r)
+    assert len(r.ratios) == len(r.evidences) == 7
+    assert "No pair in the table clashes" in r.verdict
+
+    chosen = jaxev.consistency(lines(rows, values, 0.1, 3.0), subsets=[("c", ("b", "a"))])
+    assert set(chosen.evidences) == {("a", "b"), ("c",), ("a", "b", "c")}
+    with pytest.raises(jaxev.InputError, match="not computed"):
+        chosen["a", "b"]
+
+
+def test_a_nuisance_parameter_does_not_hide_the_tension():
+    prior = {"theta": dist.Uniform(-5, 5), "delta": dist.Normal(0, 0.1)}
+    datasets = {
+        "a": lambda p: norm.logpdf(0, p["theta"], 0.1),
+        "b": lambda p: norm.logpdf(1, p["theta"] + p["delta"], 0.1),
+    }
+    r = jaxev.consistency(jaxev.Model(prior, datasets))
+    assert r.delta_chi2 == pytest.approx(100 / 3)
+    assert r.log_r == pytest.approx(math.log(10) + stats.norm.logpdf(1, 0, 0.03**0.5), abs=4 * r.error)
+    assert r.parameters.own == {"b": ("delta",)}
+    assert stats.kstest(r.evidence("a").samples["delta"], stats.norm(0, 0.1).cdf).pvalue > 1e-4
+
+
+def test_a_constraint_is_divided_out_and_a_shared_zero_region_is_reported():
+    prior = {"x": dist.Uniform(0, 1)}
+    constrained = jaxev.Model(prior, dict.fromkeys("abc", lambda p: jnp.log(p["x"])), lambda p: p["x"] < 0.2)
+    r = jaxev.consistency(constrained, subsets=[("a", "b", "c")])
+    assert r.log_r == pytest.approx(math.log(2), abs=4 * r.error)
+    assert "zero likelihood" not in str(r)
+
+    walled = jaxev.Model(prior, dict.fromkeys("ab", lambda p: jnp.where(p["x"] < 0.2, 0, -jnp.inf)))
+    r = jaxev.consistency(walled)
+    assert r.log_r == pytest.approx(math.log(5), abs=4 * r.error)
+    assert r.support_shift == pytest.approx(math.log(5), abs=4 * (3 * 4 / 512) ** 0.5)
+    assert "Regions of zero likelihood move log R" in str(r)
+
+
+def test_an_unreliable_evidence_carries_through_to_the_ratio():
+    with pytest.warns(jaxev.JaxevWarning):
+        r = jaxev.consistency(lines(SAME, [0.2, -0.2], 0.1), max_evaluations=20_000)
+    assert not r.reliable
+    assert not r["a", "b"].reliable
+    assert "no verdict" in str(r)
+
+
+@pytest.mark.parametrize(
+    ("count", "subsets", "message"),
+    [
+        (1, None, "at least two"),
+        (2, ["0", "1"], "two or more"),
+        (2, [("0", "x")], "no dataset 'x'"),
+        (2, [("0", ("0", "1"))], "twice"),
+        (40, None, "limit is 600"),
+    ],
+)
+def test_bad_comparisons_are_refused(count, subsets, message):
+    with pytest.raises(jaxev.InputError, match=message):
+        jaxev.consistency(jaxev.Model({}, {str(i): lambda p: 0.0 for i in range(count)}), subsets=subsets)
+
+
+def test_the_demo_matches_an_independent_integration_and_the_published_parameters():
+    r = jaxev.consistency(jaxev.cosmology.hubble_tension())
+    assert r.reliable
+    for ratio in r:
+        assert ratio.error <= 0.05
+        assert ratio.log_r == pytest.approx(hubble_reference.log_r(*ratio.groups), abs=4 * ratio.error)
+        assert ratio.log_s == pytest.approx(hubble_reference.log_s(*ratio.groups), abs=4 * ratio.log_s_error)
+    for dataset, name, mean, error in [
+        ("bao", "Omega_m", 0.2975, 0.0086),
+        ("cmb", "h", 0.674, 0.006),
+        ("sh0es", "H0", 73.04, 1.04),
+    ]:
+        samples = r.evidence(dataset).samples[name]
+        assert samples.mean() == pytest.approx(mean, abs=0.2 * error)
+        assert samples.std() == pytest.approx(error, rel=0.1)
+    assert not r["bao", "cmb"].gaussian_reliable
+    assert "not to be trusted" in str(r)

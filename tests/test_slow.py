@@ -1,0 +1,49 @@
+"""The long statistical runs: `pytest -m slow`."""
+
+import resource
+import subprocess
+import sys
+
+import pytest
+
+import jaxev
+from jaxev.benchmark.awkward import HARDER_PROBLEMS
+from jaxev.benchmark.problems import SPEED_PROBLEMS
+
+pytestmark = pytest.mark.slow
+
+SEEDS = dict.fromkeys(HARDER_PROBLEMS, 2) | dict.fromkeys(SPEED_PROBLEMS, 10) | {"gauss200": 1, "loggamma30": 3}
+
+
+@pytest.mark.parametrize("name", SEEDS)
+def test_every_seed_is_right_by_default(name):
+    problem = (SPEED_PROBLEMS | HARDER_PROBLEMS)[name]()
+    for seed in range(SEEDS[name]):
+        z = jaxev.evidence(problem.model, seed)
+        assert abs(z.log_z - problem.truth) <= 4 * z.error <= 4 * 0.05
+
+
+PRELUDE = """
+import resource, numpy as np, numpyro.distributions as dist, jaxev
+from jax.scipy.stats import norm
+from jaxev.benchmark.awkward import isotropic
+def check(model, truth, **options):
+    z = jaxev.evidence(model, **options)
+    assert z.reliable and abs(z.log_z - truth) < 4.5 * z.error, (z, truth)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+def measuring(y):
+    truth = -y.size / 2 * np.log(2 * np.pi) - np.log1p(y.size) / 2 - (np.sum(y**2) - y.sum() ** 2 / (1 + y.size)) / 2
+    return jaxev.Model({"x": dist.Normal()}, lambda p: norm.logpdf(y, p["x"]).sum()), truth
+"""
+MEMORY = {
+    "dimension": "p = isotropic(1000, 0.5); assert check(p.model, p.truth) > 0.85 * check(p.model, p.truth, target_error=0.004)",
+    "runs": "peaks = [check(*measuring(y)) for y in np.linspace(-3, 3, 200)]; assert peaks[-1] < 1.05 * peaks[10], peaks",
+    "data": "check(*measuring(np.random.default_rng(0).normal(0.3, 1, 10**6)))",
+}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="peak memory is in kilobytes only on Linux")
+@pytest.mark.parametrize("name", MEMORY)
+def test_memory_stays_under_4_gb(name):
+    subprocess.run([sys.executable, "-c", PRELUDE + MEMORY[name]], check=True)
+    assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss < 4e6
