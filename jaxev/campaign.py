@@ -34,7 +34,8 @@ def carry_out(traced: TracedModel, wishes: Wishes, options: Options, deadline: f
         if options.max_evaluations is not None:
             budget = run.evaluations + (options.max_evaluations - sum(runs[s].evaluations for s in wanted)) / sharers
         run = run._replace(goal=run.goal._replace(max_evaluations=np.array(budget, float)))
-        for runs[subset] in driver.steps(traced.target(subset), run) if now < deadline else ():
+        for latest in driver.steps(traced.target(subset), run) if now < deadline else ():
+            runs[subset] = latest
             _refuse_faults(traced, subset, runs[subset])
             if checkpoint is not None:
                 checkpoint.save_if_due(runs, subset)

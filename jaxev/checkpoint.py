@@ -2,13 +2,14 @@
 
 import time
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import jax
 import numpy as np
 
 from jaxev.arrays import on_host
 from jaxev.errors import CheckpointError
+from jaxev.model.chart import Chart
 from jaxev.model.target import Target, TracedModel
 from jaxev.report import archive
 from jaxev.tempering.options import Options
@@ -55,7 +56,7 @@ class Checkpoint:
         for index, subset in enumerate(map(tuple, content["subsets"])):
             stored = {name.removeprefix(f"{index}."): a for name, a in arrays.items() if name.startswith(f"{index}.")}
             runs[subset] = self._restored(subset, stored)
-            chart = runs[subset].reference.chart._make(stored["probes.chart"])
+            chart = Chart(*stored["probes.chart"])
             values = self._values(self.traced.target(subset), chart, stored["probes.x"])
             tolerance = 1e-6 if self.options.precision == "float64" else 1e-2
             same &= np.allclose(values, stored["probes.values"], rtol=tolerance**2, atol=tolerance, equal_nan=True)
@@ -77,7 +78,8 @@ class Checkpoint:
 
     def save(self, runs: dict[Subset, Run]) -> None:
         """Write the runs. This waits for no computation, so it is quick after an interruption too."""
-        start, arrays = time.monotonic(), {}
+        start = time.monotonic()
+        arrays: dict[str, np.ndarray] = {}
         subsets = [subset for subset in runs if subset in self._probes]
         for index, subset in enumerate(subsets):
             arrays |= {f"{index}.{name}": leaf for name, leaf in _named_leaves(runs[subset]).items()}
@@ -92,7 +94,7 @@ class Checkpoint:
         return jax.tree.unflatten(jax.tree.structure(blank), [stored[name] for name in _named_leaves(blank)])
 
     @staticmethod
-    def _values(target: Target, chart: Any, x: np.ndarray) -> np.ndarray:
+    def _values(target: Target, chart: Chart, x: np.ndarray) -> np.ndarray:
         with on_host():
             return np.stack(evaluate(target, chart, x)[:2])
 

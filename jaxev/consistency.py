@@ -83,14 +83,14 @@ def refuse_factors(model: Model) -> None:
     """A factor is a dataset only once the user has named it as one."""
     if model.factors:
         raise InputError(
-            f"The model has the factor {terms.listing(model.factors)}, which may be data or part of the prior. If it is "
-            f"a dataset, say so: model.group({{{model.factors[0]!r}: [{model.factors[0]!r}]}}). If it belongs to "
-            "one, group it with that. A prior term must be written as a normalised distribution."
+            f"The model has the factor {terms.listing(model.factors)}, which may be data or part of the prior. "
+            f"If it is a dataset, say so: model.group({{{model.factors[0]!r}: [{model.factors[0]!r}]}}). "
+            "If it belongs to one, group it with that. A prior term must be a normalised distribution."
         )
 
 
 def share_error(model: Model, splits: Sequence[Split], target_error: float) -> tuple[dict[Subset, float], float]:
-    """The error that each evidence may have, and that the constraint's mass may, if every log R is to meet its target."""
+    """The errors that each evidence and the constraint's mass may have, if every log R is to meet its target."""
     errors: dict[Subset, float] = {}
     mass_error = target_error
     for split in splits:
@@ -104,8 +104,8 @@ def share_error(model: Model, splits: Sequence[Split], target_error: float) -> t
 def _check_count(count: int) -> None:
     if count > MAX_EVIDENCES:
         raise InputError(
-            f"That takes {count} evidences, and the limit is {MAX_EVIDENCES}. Merge datasets with model.group, or choose "
-            "the comparisons with subsets=."
+            f"That takes {count} evidences, and the limit is {MAX_EVIDENCES}. Merge datasets with model.group, or "
+            "choose the comparisons with subsets=."
         )
 
 

@@ -116,8 +116,8 @@ class Harvester:
         """A warning if the likelihood has pulled mass to where floating point ends, and the prior has none."""
         pulled = [name for name, flag in piled_up(posterior, prior).items() if flag]
         message = (
-            f"The posterior of {terms.listing(pulled)} piles up against a bound, closer than floating point can follow: "
-            "the likelihood is singular there, and the evidence may be infinite. Move the bound, or sample the "
+            f"The posterior of {terms.listing(pulled)} piles up against a bound, closer than floating point can "
+            "follow: the likelihood is singular there, and the evidence may be infinite. Move the bound, or sample the "
             "logarithm of the distance to it."
         )
         return [message] if pulled else []

@@ -12,6 +12,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import logsumexp
 from scipy.stats import norm
 
+import jaxev
 from jaxev.cosmology import measurements
 
 pytestmark = pytest.mark.slow
@@ -54,7 +55,7 @@ def test_the_fitted_offset_is_the_one_that_the_two_values_of_h0_imply():
     spread = np.hypot(ladder_error, scale * planck_error)
     offset_error = 5 / np.log(10) * spread / ladder
     assert offsets[-1] == pytest.approx(5 * np.log10(scale), abs=offset_error / 10)
-    assert log_rs[0] == pytest.approx(reference.log_r(("cmb",), ("sh0es",)), abs=4 * errors[0])
+    assert log_rs[0] == pytest.approx(reference.log_r("cmb", "sh0es"), abs=4 * errors[0])
     # Two Gaussians with one centre, in a prior that spans 50 km/s/Mpc.
     assert log_rs[-1] == pytest.approx(np.log(50 * scale * norm.pdf(0, 0, spread)), abs=4 * errors[-1])
     draw(example.plot(offsets, log_rs))
@@ -97,22 +98,22 @@ def test_the_true_number_of_lines_is_recovered(lines):
     assert comparison.best == f"N = {lines}"
     draw(example.plot(observed, comparison))
 
-    # Label switching counts once: integrate one labelling of two lines, and double it.
-    if lines == 2:
-        ranges = [(2.5, 3.45), (3.45, 4.5), (0.7, 2.3), (0.3, 1.7)]
-        first, second, a, b = np.meshgrid(*(midpoints(*ends, 30) for ends in ranges), indexing="ij", sparse=True)
-        log_l = sum(
-            norm.logpdf(
-                y,
-                a * np.exp(-(((x - first) / example.WIDTH) ** 2) / 2)
-                + b * np.exp(-(((x - second) / example.WIDTH) ** 2) / 2),
-                example.NOISE,
-            )
-            for x, y in zip(example.ENERGY, observed, strict=True)
-        )
-        log_z = logsumexp(log_l, b=2 * np.prod(np.diff(ranges)) / (10 * 3) ** 2 / log_l.size)
-        found = comparison.evidences["N = 2"]
-        assert found.log_z == pytest.approx(log_z, abs=4 * found.error)
+
+def test_label_switching_counts_once():
+    """Against quadrature over both labellings of two lines, under a prior that separates them but has no order."""
+    example = load("spectral_lines")
+    observed = example.simulate(example.CENTRES[:2], example.HEIGHTS[:2])
+    ranges = [(2.7, 3.25), (3.65, 4.2), (0.9, 2.1), (0.4, 1.6)]  # two centres and two heights, around one of the peaks
+    *centres, first, second = np.meshgrid(*(midpoints(*ends, 24) for ends in ranges), indexing="ij", sparse=True)
+    shapes = [np.exp(-(((example.ENERGY - centre[..., None]) / example.WIDTH) ** 2) / 2) for centre in centres]
+    log_l = sum(
+        norm.logpdf(y, first * shapes[0][..., pixel] + second * shapes[1][..., pixel], example.NOISE)
+        for pixel, y in enumerate(observed)
+    )
+    prior_volume = (10 - example.WIDTH) ** 2 * (3 - 2 * example.NOISE) ** 2
+    log_z = logsumexp(log_l, b=2 * np.prod(np.diff(ranges)) / prior_volume / log_l.size)
+    found = jaxev.evidence(example.model(observed, 2))
+    assert found.log_z == pytest.approx(log_z, abs=4 * found.error)
 
 
 def test_the_grid_of_evidences_matches_its_closed_form():
@@ -131,7 +132,7 @@ def desi_marginal(w0, wa):
     across, along = comoving(z, *cosmology), 1 / expansion(z, *cosmology)
     pairs = np.stack([across, along], axis=-1).reshape(*across.shape[:2], -1)
     volume = np.cbrt(z * across**2 * along)
-    shape, data = np.concatenate([volume[..., :1], pairs[..., 2:]], axis=-1) @ whiten.T, whiten @ observed
+    shape, data = np.concatenate([volume[..., :1], pairs[..., 2:]], axis=-1) @ whiten, observed @ whiten
     # Predictions are proportional to u = 1 / (h r_d), so L is a narrow Gaussian in u, and d(h r_d) = du / u².
     precision = np.sum(shape**2, axis=-1)
     u = shape @ data / precision

@@ -15,6 +15,7 @@ from scipy import integrate, stats
 import jaxev
 from jaxev.model.chart import Chart, Edges, from_gap, gap_to_bound, rechart
 from jaxev.model.program import Program
+from jaxev.model.space import Space
 from jaxev.model.target import TracedModel
 
 NORMAL = {"x": dist.Normal(0, 1)}
@@ -28,17 +29,19 @@ def nothing(p):
 def test_a_chart_is_invertible_and_knows_its_slope(x, sharpness):
     x = jnp.asarray(x * (sharpness / 60 + 1))
     gap, log_slope = gap_to_bound(x, sharpness)
-    assert from_gap(gap, x < 0, sharpness) == pytest.approx(x, abs=1e-7)
-    assert np.log(abs(jax.grad(lambda x: gap_to_bound(x, sharpness)[0])(x))) == pytest.approx(log_slope, abs=1e-7)
+    assert from_gap(gap, x < 0, sharpness) == pytest.approx(float(x), abs=1e-7)
+    assert np.log(abs(jax.grad(lambda x: gap_to_bound(x, sharpness)[0])(x))) == pytest.approx(
+        float(log_slope), abs=1e-7
+    )
 
 
 @given(st.floats(-8, 8), st.floats(1, 50), st.floats(0, 0.99))
 def test_a_change_of_chart_keeps_the_parameter(x, sharpness, turn):
-    space = TracedModel(jaxev.Model({"a": jaxev.Periodic(1, 3)}, nothing)).space
-    old, new, x = Chart.neutral(1), Chart(np.array([sharpness]), np.array([turn])), jnp.array([x])
-    moved = rechart(x, Edges(True, True), old, new)
+    space = Space({"a": jaxev.Periodic(1, 3)})
+    old, new, x = Chart.neutral(1), Chart(np.array([sharpness]), np.array([turn]), np.zeros(1)), jnp.array([x])
+    moved = rechart(x, Edges(True, True, False), old, new)
     before, after = (space.constrain(space.split(x), chart)[0]["a"] for x, chart in [(x, old), (moved, new)])
-    assert after == pytest.approx(before, abs=1e-9)
+    assert after == pytest.approx(float(before), abs=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +157,7 @@ def test_numpyro_models_that_have_no_evidence_are_refused_by_name(function, mess
         ({"x": (0, 1)}, "'x' is a tuple.*Uniform"),
         ({"x": stats.norm()}, "Use a NumPyro distribution"),
         ({"x": dist.Normal().expand([10_001])}, "limit of 10,000"),
-        ({"x": dist.Uniform(0, np.inf)}, "prior of 'x'"),
+        ({"x": dist.Uniform(0, np.inf)}, "'x' is improper"),
         (lambda: numpyro.factor("f", numpyro.sample("x", dist.Normal())), "factor 'f'"),
     ],
 )

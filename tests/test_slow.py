@@ -36,8 +36,9 @@ def measuring(y):
     return jaxev.Model({"x": dist.Normal()}, lambda p: norm.logpdf(y, p["x"]).sum()), truth
 """
 MEMORY = {
-    "dimension": "p = isotropic(1000, 0.5); assert check(p.model, p.truth) > 0.85 * check(p.model, p.truth, target_error=0.004)",
-    "runs": "peaks = [check(*measuring(y)) for y in np.linspace(-3, 3, 200)]; assert peaks[-1] < 1.05 * peaks[10], peaks",
+    "dimension": "p = isotropic(1000, 0.5)\n"
+    "assert check(p.model, p.truth) > 0.85 * check(p.model, p.truth, target_error=0.004)",
+    "runs": "peaks = [check(*measuring(y)) for y in np.linspace(-3, 3, 200)]; assert peaks[-1] < 1.05 * peaks[10]",
     "data": "check(*measuring(np.random.default_rng(0).normal(0.3, 1, 10**6)))",
 }
 

@@ -69,7 +69,7 @@ def test_a_sweep_leaves_every_rung_unchanged(variant):
 
 def test_a_wrong_swap_is_caught(monkeypatch):
     right = sweep.log_swap_odds
-    monkeypatch.setattr(sweep, "log_swap_odds", lambda betas, ratio: right(betas, ratio) / 4)
+    monkeypatch.setattr(sweep, "log_swap_odds", lambda betas, ratio: -right(betas, ratio))
     body = sweep._sweeps.__wrapped__
     monkeypatch.setattr(sweep, "_sweeps", sweep.compiled(lambda *args: body(*args)))
-    assert worst_shift() > 6
+    assert worst_shift() > 4

@@ -14,21 +14,23 @@ MAX_SHARPNESS = 1e6
 
 
 class Chart(NamedTuple):
-    """One entry for each coordinate. Coordinates without two bounds ignore theirs."""
+    """One entry for each coordinate, which ignores those that do not apply to it."""
 
     sharpness: Any
     turn: Any  # how far round its circle a periodic parameter's seam has been moved, from 0 to 1
+    standardised: Any  # 1 to measure a parameter from its prior's location, in units of its scale; else 0
 
     @staticmethod
     def neutral(dimension: int) -> "Chart":
-        return Chart(np.ones(dimension), np.zeros(dimension))
+        return Chart(np.ones(dimension), np.zeros(dimension), np.zeros(dimension))
 
 
 class Edges(NamedTuple):
-    """Which coordinates have two bounds, and which of those are periodic."""
+    """Which coordinates have two bounds, which of those are periodic, and which have a prior set by others."""
 
     bounded: Any
     periodic: Any
+    hierarchical: Any
 
 
 def gap_to_bound(x: Array, sharpness: Array) -> tuple[Array, Array]:
@@ -72,7 +74,7 @@ def fit_chart(x: Array, edges: Edges, old: Chart) -> Chart:
     # Samples that touch a bound need a soft one; those that stay clear of it gain from a hard one.
     width = xp.where(clearance < spread / 10, spread, xp.clip(clearance / 8, spread / 10, spread))
     sharpness = xp.clip(1 / width - 3, 1, min(MAX_SHARPNESS, 1e-5 / epsilon()))
-    return Chart(xp.where(edges.bounded, sharpness, 1), (old.turn + turn) % 1)
+    return Chart(xp.where(edges.bounded, sharpness, 1), (old.turn + turn) % 1, old.standardised)
 
 
 def _antipode(gap: Array, lower: Array) -> Array:

@@ -32,6 +32,7 @@ class Site:
     free_shape: tuple[int, ...]
     start: int
     geometry: str
+    movable: bool  # its location and scale may depend on other sites, so the chart chooses whether to follow them
 
     @property
     def size(self) -> int:
@@ -42,7 +43,9 @@ class Site:
         return jnp.asarray(vector)[self.start : self.start + self.size].reshape(self.free_shape)
 
     def chart(self, chart: Chart) -> Chart:
-        return Chart(self.take(chart.sharpness), self.take(chart.turn))
+        return Chart(
+            self.take(chart.sharpness), self.take(chart.turn), self.take(chart.standardised) if self.movable else None
+        )
 
 
 def walk(prior: Prior, choose: adapter.Choose) -> Parameters:
@@ -63,7 +66,8 @@ def walk(prior: Prior, choose: adapter.Choose) -> Parameters:
 def check_distribution(name: str, distribution: dist.Distribution) -> None:
     """Refuse a prior that has no normalised, continuous density."""
     base = supports.family(distribution)
-    if isinstance(base, dist.ImproperUniform | dist.MaskedDistribution):
+    unbounded = isinstance(base, dist.Uniform) and supports.kind_of(base) not in (Kind.INTERVAL, Kind.PERIODIC)
+    if unbounded or isinstance(base, dist.ImproperUniform | dist.MaskedDistribution):
         raise InputError(
             f"The prior of {name!r} is improper, so the evidence is undefined. Give it a normalised distribution."
         )
@@ -96,7 +100,8 @@ class Space:
                 "parameters with simpler priors."
             ) from None
         kind, geometry = supports.kind_of(distribution), supports.geometry(distribution)
-        site = Site(name, kind, tuple(distribution.shape()), shape, self.dimension, geometry)
+        movable = callable(self.prior) and isinstance(supports.family(distribution), supports.LOCATION_SCALE)
+        site = Site(name, kind, tuple(distribution.shape()), shape, self.dimension, geometry, movable)
         self.sites[name] = site
         self.dimension += site.size
         if self.dimension > MAX_DIMENSION:

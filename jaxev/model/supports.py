@@ -1,6 +1,7 @@
 """Maps between one distribution's support and unbounded coordinates."""
 
 import enum
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,7 @@ from jaxev.model.chart import Chart, from_gap, gap_to_bound, turn_seam
 from jaxev.model.periodic import Periodic
 
 POWER_TAILED = dist.Cauchy, dist.StudentT  # their coordinates are logarithmic far out, where chains would crawl
+LOCATION_SCALE = dist.Normal, dist.Laplace, dist.Logistic, *POWER_TAILED
 
 
 class Kind(enum.Enum):
@@ -40,7 +42,7 @@ def _element_support(distribution: dist.Distribution) -> constraints.Constraint:
     return support
 
 
-def bounds(distribution: dist.Distribution) -> tuple[Array, Array]:
+def bounds(distribution: dist.Distribution) -> tuple[Any, Any]:
     """Each element's lower and upper bound, infinite where it has none."""
     support = _element_support(distribution)
     return getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
@@ -86,15 +88,21 @@ def constrain(distribution: dist.Distribution, kind: Kind, x: Array, chart: Char
     """
     base = family(distribution)
     low, high = bounds(distribution)
-    if kind is Kind.REAL and isinstance(base, POWER_TAILED):
-        value, log_slope = base.loc + base.scale * jnp.sinh(x), jnp.log(base.scale * jnp.cosh(x))
-    elif kind is Kind.REAL:
-        value, log_slope = x, jnp.zeros(())
+    if kind is Kind.REAL:
+        origin, unit = _frame(base, chart)
+        stretched, slope = (jnp.sinh(x), jnp.cosh(x)) if isinstance(base, POWER_TAILED) else (x, jnp.ones_like(x))
+        value, log_slope = origin + unit * stretched, jnp.log(unit * slope)
+        if isinstance(base, dist.Normal) and chart.standardised is not None:
+            # Under a tiny scale, value - loc would round to nothing.
+            z = jnp.where(chart.standardised > 0, x, (x - base.loc) / base.scale)
+            return value, jnp.sum(log_slope - jnp.log(base.scale * (2 * np.pi) ** 0.5) - z**2 / 2)
     elif kind in (Kind.ABOVE, Kind.BELOW):
         bound, sign = (low, 1) if kind is Kind.ABOVE else (high, -1)
         held = jnp.clip(x, jnp.log(_smallest_gap(bound)), -jnp.log(_smallest_gap(jnp.zeros(()))))
-        value = bound + sign * jnp.exp(held)
-        log_slope = held - jnp.abs(x - held) * _tail_power(base)
+        value, log_slope = bound + sign * jnp.exp(held), held - jnp.abs(x - held)
+        if isinstance(base, dist.Gamma | dist.InverseGamma):
+            scaled = jnp.log(base.rate) + (x if isinstance(base, dist.Gamma) else -x)
+            return value, jnp.sum(base.concentration * scaled - jnp.exp(scaled) - gammaln(base.concentration))
     elif kind in (Kind.INTERVAL, Kind.PERIODIC):
         gap, log_slope = gap_to_bound(x, chart.sharpness)
         gap, lower = turn_seam(gap, x < 0, chart.turn) if kind is Kind.PERIODIC else (gap, x < 0)
@@ -119,9 +127,11 @@ def constrain(distribution: dist.Distribution, kind: Kind, x: Array, chart: Char
     return value, jnp.sum(distribution.log_prob(value)) + jnp.sum(log_slope)
 
 
-def _tail_power(base: dist.Distribution) -> Array | float:
-    """How fast the density of log(value) falls far out in its tail."""
-    return base.concentration if isinstance(base, dist.Gamma | dist.InverseGamma) else 1.0
+def _frame(base: dist.Distribution, chart: Chart) -> tuple[Array | float, Array | float]:
+    """The origin and the unit of an unbounded parameter's coordinate."""
+    if chart.standardised is not None:
+        return jnp.where(chart.standardised > 0, base.loc, 0), jnp.where(chart.standardised > 0, base.scale, 1)
+    return (base.loc, base.scale) if isinstance(base, POWER_TAILED) else (0.0, 1.0)
 
 
 def unconstrain(distribution: dist.Distribution, kind: Kind, value: Array, chart: Chart) -> Array:
@@ -130,7 +140,8 @@ def unconstrain(distribution: dist.Distribution, kind: Kind, value: Array, chart
     tiny = _smallest_gap(jnp.zeros(()))
     if kind is Kind.REAL:
         base = family(distribution)
-        return jnp.arcsinh((value - base.loc) / base.scale) if isinstance(base, POWER_TAILED) else value
+        origin, unit = _frame(base, chart)
+        return jnp.arcsinh((value - origin) / unit) if isinstance(base, POWER_TAILED) else (value - origin) / unit
     if kind in (Kind.ABOVE, Kind.BELOW):
         gap, bound = (value - low, low) if kind is Kind.ABOVE else (high - value, high)
         return jnp.log(jnp.clip(gap, _smallest_gap(bound), 1 / tiny))

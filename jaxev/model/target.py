@@ -95,7 +95,10 @@ class TracedModel:
         needed = self.switches(datasets).coordinates
         periodic = self.space.per_coordinate(lambda site: site.kind is Kind.PERIODIC)
         bounded = periodic | self.space.per_coordinate(lambda site: site.kind is Kind.INTERVAL)
-        return Edges(bounded & needed, periodic & needed)
+        hierarchical = self.space.per_coordinate(
+            lambda site: site.movable and bool(self._parents[site.name] - {site.name})
+        )
+        return Edges(bounded & needed, periodic & needed, hierarchical & needed)
 
     def target(self, datasets: Sequence[str]) -> Target:
         return Target(*self._programs, self.switches(datasets), self.differentiable)
@@ -137,7 +140,7 @@ class TracedModel:
                 shown = [name for name in parameters if name in self.reads[dataset]]
                 point = ", ".join(f"{n} = {np.array2string(np.asarray(parameters[n]), threshold=8)}" for n in shown)
                 cure = (
-                    'If the prior should not reach there, add a constraint; if L is zero there, pass nan="zero" to Model.'
+                    'To keep the prior out of there, add a constraint; if L is zero there, pass nan="zero" to Model.'
                     if jnp.isnan(value)
                     else "A likelihood must be finite; for one that is zero, return -inf."
                 )

@@ -26,7 +26,7 @@ ADVICE = {
     Check.DRIFT: "The estimate drifts, within a round or from one round to the next.",
     Check.DISAGREEMENT: "The independent ladders disagree: one lies far from the rest.",
     Check.TAIL: "A few ladders have found posterior mass where the reference's weights have a heavy tail.",
-    Check.PRIOR_LEG: "The leg to the prior gives a higher evidence than the ladder, which has probably missed some mass.",
+    Check.PRIOR_LEG: "The leg to the prior gives a higher evidence than the ladder, which may have missed some mass.",
     Check.LATE_MODES: "The search was still finding new modes when it ended.",
 }
 

@@ -35,7 +35,10 @@ class Sample(NamedTuple):
 
     def split(self) -> tuple["Sample", "Sample"]:
         """Two groups to fit with, and the rest to judge with."""
-        return Sample(*(a[:2] for a in self[:3]), self.complete), Sample(*(a[2:] for a in self[:3]), self.complete)
+        return self._groups(slice(2)), self._groups(slice(2, None))
+
+    def _groups(self, groups: slice) -> "Sample":
+        return Sample(self.y[groups], self.weight[groups], self.log_target[groups], self.complete)
 
 
 def resample(chance: Array, weight: Array, count: int) -> Array:

@@ -26,8 +26,8 @@ class Tally(NamedTuple):
 
     @staticmethod
     def empty(rungs: int, ladders: int) -> "Tally":
-        shapes = (), (rungs, rungs), (ladders, rungs), (2, ladders), rungs + 1, rungs + 1, rungs
-        return Tally(*map(np.zeros, shapes))
+        shapes = (), (rungs, rungs), (ladders, rungs), (2, ladders), (rungs + 1,), (rungs + 1,), (rungs,)
+        return Tally(*(np.zeros(shape) for shape in shapes))
 
 
 class Anchor(NamedTuple):

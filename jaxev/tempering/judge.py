@@ -1,75 +1,104 @@
 """After some sweeps: stop, carry on, or adapt and begin a new round."""
 
-from jaxev.arrays import put, select, update, xp
+from jaxev.arrays import Array, branch, put, select, update, xp
 from jaxev.tempering import integration
 from jaxev.tempering.adaptation import worth_bending
 from jaxev.tempering.diagnostics import effective_samples, failed_checks
+from jaxev.tempering.scout import restarted
 from jaxev.tempering.state import BLOCK, HISTORY_ROWS, Check, Run, Stage
 
 MAX_RUNGS = 128
 CROWDED = 0.45  # the mean share of swaps rejected, above which more rungs pay
-WORTH_REPLACING, WORTH_REFITTING, WORTH_SEARCHING = 0.15, 0.6, 3.0  # the variance of log(posterior / reference)
+
+# Thresholds on the variance of log(posterior / reference).
+WORTH_REPLACING, WORTH_REFITTING, WORTH_SEARCHING, WORTH_BENDING_EARLY = 0.15, 0.6, 3.0, 5.0
 
 
 def judge(run: Run) -> Run:
-    round_, ladder, rungs = run.round, run.ladder, len(run.ladder.betas)
-    sweeps = round_.tally.sweeps
-    estimate = integration.estimate(round_.tally, round_.anchor)
-    error = integration.standard_error(estimate.log_z)
-    failed = failed_checks(run, estimate)
+    run = _assessed(run)
+    failed, begun = run.failed, ~run.failed[Check.UNFINISHED]
+    shortfall, improving = _shortfall(run), _improving(run)
+    troubled = failed[Check.DRIFT] | (begun & (_suspect(run) | failed[Check.GAP] | failed[Check.LATE_MODES]))
+    # More work cannot enlarge the support, nor close a gap between temperatures that the user chose.
+    passed = ~put(failed, Check.NO_SUPPORT, False).any() & ~improving
+    hopeless = failed[Check.GAP] & run.ladder.fixed & (run.round.number > 1)
 
-    log_z = integration.rung_log_z(round_.tally, round_.anchor)
-    pool = run.pool._replace(log_weight=integration.log_weights(ladder.betas, log_z[1:], run.pool.ratio))
-    top = pool.ratio[:, -1]
-    mismatch = xp.zeros(()) if run.plan.textbook else xp.pi / 2 * xp.mean(abs(top - top.mean())) ** 2
-    # Refitting goes on for as long as it helps: a poor reference hides its own mistakes.
-    improving = (mismatch > WORTH_REFITTING) & (mismatch < 0.7 * round_.mismatch)
-    # The first reference was fitted to the scout's population, whose errors the chains would be slow to forget.
-    improving |= (
-        (round_.number == 1) & (round_.earlier.sweeps == 0) & (top.var() > WORTH_REPLACING) & (not run.plan.textbook)
+    def carry_on() -> Run:
+        longer = update(run.round, planned=_sweeps(run, xp.minimum(shortfall, 4)), earlier=run.round.tally)
+        again = restarted(run._replace(scout=update(run.scout, attempt=run.scout.attempt + 1)))
+        return select(begun & failed[Check.PRIOR_LEG], again, update(run, stage=Stage.SAMPLE, round=longer))
+
+    return branch(
+        passed | hopeless,
+        lambda: update(run, stage=Stage.DONE),
+        lambda: branch(improving | troubled | (shortfall > 6), lambda: _new_round(run), carry_on),
     )
 
-    samples = xp.minimum(run.goal.effective_samples / effective_samples(estimate, sweeps), 3)
-    shortfall = xp.nan_to_num(1.1 * xp.maximum((error / run.goal.error) ** 2, samples), nan=xp.inf)
-    shortfall = xp.maximum(shortfall, xp.where(failed[Check.UNFINISHED] | failed[Check.ROUND_TRIPS], 2, 1.25))
-    stuck = failed[Check.ROUND_TRIPS] & (sweeps > 12 * rungs) & ~failed[Check.UNFINISHED]
-    suspect = stuck | failed[Check.DISAGREEMENT] | failed[Check.TAIL]
-    troubled = failed[Check.DRIFT] | (
-        (suspect | failed[Check.GAP] | failed[Check.LATE_MODES]) & ~failed[Check.UNFINISHED]
-    )
-    anew = improving | troubled | (shortfall > 6)
 
-    grow = anew & ~improving & ~ladder.fixed & (ladder.rejections.mean() > CROWDED) & (rungs < MAX_RUNGS)
-    bend = worth_bending(run, xp.maximum(mismatch, 2 * suspect)) & ((round_.number > 1) | (top.var() > 5))
-    only_leg = failed[Check.PRIOR_LEG] & ~anew & ~failed[Check.UNFINISHED]
-    hopeless = failed[Check.GAP] & ladder.fixed & (round_.number > 1)
-    finished = (~put(failed, Check.NO_SUPPORT, False).any() & ~improving) | hopeless
-    stage = xp.select(
-        [finished, only_leg, ~anew, grow, xp.array(run.plan.textbook), bend],
-        [Stage.DONE, Stage.DRAW, Stage.SAMPLE, Stage.GROW, Stage.TUNE, Stage.BEND],
-        Stage.REFIT,
-    )
-
-    # A new round is judged halfway too, which gives the check on drift something to compare with.
-    growth = xp.where(anew, xp.where(improving, 1, xp.clip(shortfall / 2, 1, 4)), xp.minimum(shortfall, 4))
-    planned = BLOCK * xp.ceil(sweeps * growth / BLOCK)
-    onward = update(round_, planned=planned, earlier=round_.tally, mismatch=xp.where(anew, mismatch, round_.mismatch))
-    onward = update(onward, previous=xp.where(anew, xp.stack([estimate.log_z.mean(), error]), round_.previous))
-    search = run.search._replace(
-        planned=run.search.passes + (suspect | failed[Check.LATE_MODES] | (mismatch > WORTH_SEARCHING))
-    )
-    restarted = update(run.scout, attempt=run.scout.attempt + 1, draws=0, alive=0)
-    row = xp.stack([run.evaluations, estimate.log_z.mean(), error])
+def _assessed(run: Run) -> Run:
+    """The run with its estimate, its checks and its pool's weights brought up to date."""
+    tally, anchor = run.round.tally, run.round.anchor
+    estimate = integration.estimate(tally, anchor)
+    log_weight = integration.log_weights(run.ladder.betas, integration.rung_log_z(tally, anchor)[1:], run.pool.ratio)
+    row = xp.stack([run.evaluations, estimate.log_z.mean(), integration.standard_error(estimate.log_z)])
     return update(
         run,
-        stage=stage,
-        scout=select(only_leg, restarted, run.scout),
-        search=search,
-        round=select(finished, round_, onward),
-        pool=pool,
+        pool=run.pool._replace(log_weight=log_weight),
         estimate=estimate,
-        failed=failed,
+        failed=failed_checks(run, estimate),
         history=put(run.history, xp.minimum(run.judged, HISTORY_ROWS - 1), row),
         judged=run.judged + 1,
-        kept=sweeps,
+        kept=tally.sweeps,
+    )
+
+
+def _mismatch(run: Run) -> tuple[Array, Array]:
+    """The variance of log(posterior / reference): a robust one, and the plain one. Zero if the reference is fixed."""
+    ratio = xp.zeros(1) if run.plan.textbook else run.pool.ratio[:, -1]
+    return xp.pi / 2 * xp.mean(abs(ratio - ratio.mean())) ** 2, ratio.var()
+
+
+def _improving(run: Run) -> Array:
+    """Whether to refit. That goes on for as long as it helps, because a poor reference hides its own mistakes."""
+    robust, plain = _mismatch(run)
+    # The first reference was fitted to the scout's population, whose errors the chains would be slow to forget.
+    first = (run.round.number == 1) & (run.round.earlier.sweeps == 0) & (plain > WORTH_REPLACING)
+    return first | ((robust > WORTH_REFITTING) & (robust < 0.7 * run.round.mismatch))
+
+
+def _suspect(run: Run) -> Array:
+    """Whether some chains seem to sit in mass that the reference misses."""
+    stuck = run.failed[Check.ROUND_TRIPS] & (run.kept > 12 * len(run.ladder.betas))
+    return stuck | run.failed[Check.DISAGREEMENT] | run.failed[Check.TAIL]
+
+
+def _shortfall(run: Run) -> Array:
+    """How many times longer the round should be."""
+    error = integration.standard_error(run.estimate.log_z)
+    samples = xp.minimum(run.goal.effective_samples / effective_samples(run.estimate, run.kept), 3)
+    needed = xp.nan_to_num(1.1 * xp.maximum((error / run.goal.error) ** 2, samples), nan=xp.inf)
+    return xp.maximum(needed, xp.where(run.failed[Check.UNFINISHED] | run.failed[Check.ROUND_TRIPS], 2, 1.25))
+
+
+def _sweeps(run: Run, growth: Array) -> Array:
+    return BLOCK * xp.ceil(run.kept * growth / BLOCK)
+
+
+def _new_round(run: Run) -> Run:
+    ladder, improving, suspect, (robust, plain) = run.ladder, _improving(run), _suspect(run), _mismatch(run)
+    grow = ~improving & ~ladder.fixed & (ladder.rejections.mean() > CROWDED) & (len(ladder.betas) < MAX_RUNGS)
+    bend = worth_bending(run, xp.maximum(robust, 2 * suspect)) & (
+        (run.round.number > 1) | (plain > WORTH_BENDING_EARLY)
+    )
+    refit = Stage.TUNE if run.plan.textbook else xp.where(bend, Stage.BEND, Stage.REFIT)
+    search = suspect | run.failed[Check.LATE_MODES] | (robust > WORTH_SEARCHING)
+
+    # The round is first judged at half the length that it should need, so that drift has something to show against.
+    planned = _sweeps(run, xp.where(improving, 1, xp.clip(_shortfall(run) / 2, 1, 4)))
+    previous = xp.stack([run.estimate.log_z.mean(), integration.standard_error(run.estimate.log_z)])
+    return update(
+        run,
+        stage=xp.where(grow, Stage.GROW, refit),
+        search=run.search._replace(planned=run.search.passes + search),
+        round=update(run.round, planned=planned, mismatch=robust, previous=previous),
     )

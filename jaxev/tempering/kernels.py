@@ -1,7 +1,7 @@
 """The local moves, which are BlackJAX's. Each acts on one chain, in a frame where the target is about a unit ball."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import blackjax
 import jax
@@ -41,7 +41,7 @@ def _random_walk(
 ) -> tuple[Array, Array]:
     walk = blackjax.mcmc.random_walk
 
-    def one_step(index: Array, carry: tuple[walk.RWState, Array]) -> tuple[walk.RWState, Array]:
+    def one_step(index: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
         state, info = walk.build_additive_step()(
             jax.random.fold_in(key, index), carry[0], lambda z: density(z)[0], walk.normal(step)
         )

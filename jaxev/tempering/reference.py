@@ -17,9 +17,10 @@ class Reference(NamedTuple):
     mixture: Mixture
 
     @staticmethod
-    def blank(dimension: int) -> "Reference":
+    def blank(dimension: int, standardised: Array) -> "Reference":
         capacity = 128 if dimension <= 12 else 32 if dimension <= 64 else 8 if dimension <= 512 else 2
-        return Reference(Chart.neutral(dimension), Flow.identity(dimension), Mixture.unit(dimension, capacity))
+        chart = Chart.neutral(dimension)._replace(standardised=standardised)
+        return Reference(chart, Flow.identity(dimension), Mixture.unit(dimension, capacity))
 
     def log_density(self, x: Array) -> Array:
         y, log_jacobian = self.flow.to_y(x)

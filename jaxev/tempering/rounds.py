@@ -66,7 +66,7 @@ def respaced(ladder: Ladder, rungs: int) -> tuple[Array, Array]:
 
 
 def _adapt(run: Run, block: Block) -> Run:
-    """Tune the step sizes and the temperatures. The last block of tuning changes no temperature, and sets the anchor."""
+    """Tune the step sizes and the temperatures. The last such block changes no temperature, and sets the anchor."""
     # Measuring waits, for a while, until the states that the round began with have been flushed out.
     flushing = (stale_share(run) > FLUSHED) & (run.round.lifetime < 2 * run.round.planned + 2 * len(run.ladder.betas))
     tuning = xp.maximum(run.round.tuning - 1, flushing)

@@ -15,12 +15,13 @@ from jaxev.tempering.sweep import Block, sweep
 
 ENOUGH_ALIVE = 64
 LEAST_ALIVE = 16  # with fewer, other islands of the likelihood may well have been missed
-MAX_DRAWS = 2**23
+MAX_DRAWS = 2**22
 BATCHES = 64  # of prior draws, in one step
 STAND_IN = -1e9  # a plateau of log L below this is the user's way of writing zero
 KEPT_SHARE = 0.5  # of the effective population, at each step
 DRIFT_SIGMAS = 2.5  # a population that moves more than this has not caught up with its temperature, which then waits
 LEAST_ACCEPTANCE = 0.15  # and so it does for one that cannot move
+WEAK_PULL, STRONG_PULL = 0.7, 1.5
 SETTLING_STEPS = 2
 MAX_STEPS = 3000
 
@@ -28,7 +29,8 @@ MAX_STEPS = 3000
 def draw(target: Target, run: Run) -> Run:
     """Draw from the prior until enough points have a likelihood above zero."""
     rungs, ladders, d = run.chains.x.shape
-    size, chart = rungs * ladders, Chart.neutral(d)
+    size, blank = rungs * ladders, Reference.blank(d, run.reference.chart.standardised)
+    chart = blank.chart
 
     def batch(carry: tuple[Run, Array, Array]) -> tuple[Run, Array, Array]:
         run, found, index = carry
@@ -48,7 +50,7 @@ def draw(target: Target, run: Run) -> Run:
     start = run, run.chains.x.reshape(size, d), xp.array(0)
     run, found, _ = iterate(lambda carry: wanting(carry[0]) & (carry[2] < BATCHES), batch, start)
 
-    alive, blank = run.scout.alive, Reference.blank(d)
+    alive = run.scout.alive
     population = _as_lanes(found[xp.arange(size) * xp.minimum(alive, size) // size], rungs)
     log_z, variance = xp.log(alive / run.scout.draws), 1 / alive - 1 / run.scout.draws
     scout = update(run.scout, beta=0, steps=0, settled=0, sweeps=0, step_size=0.8, log_z=log_z, variance=variance)
@@ -67,7 +69,26 @@ def anneal(target: Target, run: Run) -> Run:
     run, key = run.split()
     step = run.scout.step_size
     ladder = update(run.ladder, betas=run.scout.beta, steps=step, effort=run.plan.kernel.effort(step))
-    return _cool(run, sweep(target, run._replace(ladder=ladder), key, run.scout.sweeps, annealing=True))
+    block = sweep(target, run._replace(ladder=ladder), key, run.scout.sweeps, annealing=True)
+    run = update(run, evaluations=run.evaluations + block.evaluations)
+
+    # A hierarchy begins in its non-centred form, which has no funnel while the data say little. Where they turn out to
+    # say much, the centred form is the simple one, and the scout begins again with it.
+    chart = run.reference.chart
+    pull = branch(chart.standardised.any(), lambda: _data_pull(run, block), lambda: 0 * chart.standardised)
+    centred = run.reference._replace(chart=chart._replace(standardised=chart.standardised * (pull < WEAK_PULL)))
+    return branch(
+        pull.max() > STRONG_PULL, lambda: restarted(run._replace(reference=centred)), lambda: _cool(run, block)
+    )
+
+
+def restarted(run: Run) -> Run:
+    return update(run, stage=Stage.DRAW, scout=update(run.scout, draws=0, alive=0))
+
+
+def _data_pull(run: Run, block: Block) -> Array:
+    """On each standardised coordinate, the typical slope of the tempered log L; the prior's is about 0.7."""
+    return run.reference.chart.standardised * run.scout.beta * xp.median(abs(block.ratio_gradient), axis=(0, 1))
 
 
 def _cool(run: Run, block: Block) -> Run:
@@ -121,7 +142,6 @@ def _cool(run: Run, block: Block) -> Run:
     return update(
         run,
         stage=xp.where(finished, Stage.TUNE if run.plan.textbook else Stage.SEARCH, Stage.ANNEAL),
-        evaluations=run.evaluations + block.evaluations,
         reference=reference._replace(chart=chart, mixture=reference.mixture.put(0, metric)),
         chains=run.chains._replace(x=_as_lanes(x, len(run.chains.x))),
         scout=scout,

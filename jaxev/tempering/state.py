@@ -191,7 +191,7 @@ def new_run(plan: Plan, goal: Goal, edges: Edges, key: Any, betas: np.ndarray, f
     d, rungs = len(edges.bounded), len(betas)
     zero, count, no = np.zeros(()), np.array(0), np.array(False)
     lanes, kept = (rungs, LADDERS), (SAMPLE_ROWS, LADDERS)
-    reference, tally = Reference.blank(d), Tally.empty(*lanes)
+    reference, tally = Reference.blank(d, edges.hierarchical * 1.0), Tally.empty(*lanes)
     metric = jax.tree.map(lambda stack: stack[0], reference.mixture.components)
     stock = np.zeros((STOCK_ROWS if d <= 256 else 1, RUNGS * LADDERS, d))
     charts = Chart(*(np.tile(row, (len(stock), 1)) for row in reference.chart))

@@ -62,7 +62,7 @@ def sweep(target: Target, run: Run, key: Array, sweeps: Array, annealing: bool) 
     if annealing:
         fresh = xp.tile(y[0], (rows, 1))
     elif run.plan.textbook:
-        fresh = draw_prior(target, reference.chart, draw_key, rows * ladders)
+        fresh = reference.flow.to_y(draw_prior(target, reference.chart, draw_key, rows * ladders))[0]
     else:
         fresh, far_out = reference.mixture.draw(draw_key, rows * ladders)
     labels, swaps, steps = uniform(uniform_key, 3, rows, rungs + 1, ladders)
@@ -94,7 +94,8 @@ def sweep(target: Target, run: Run, key: Array, sweeps: Array, annealing: bool) 
         ratio[:BLOCK],
         moves[..., 1],
         Chains(x[sweeps], age),
-        *gradients,
+        gradients[0],
+        gradients[1],
         run.fault.note(reference.flow.to_x(fresh)[0], faulty),
         ladders * ((sweeps + 1) * (rungs + 1) + sweeps * rungs * ladder.effort),
     )

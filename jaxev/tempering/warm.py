@@ -4,6 +4,7 @@ from jaxev.arrays import branch, finite, softmax, split, uniform, update, xp
 from jaxev.model.target import Target
 from jaxev.tempering.fitting import resample
 from jaxev.tempering.probing import evaluate
+from jaxev.tempering.scout import restarted
 from jaxev.tempering.state import BLOCK, Chains, Pool, Run, Stage
 
 LEAST_OVERLAP = 0.05  # the effective share of the old reference's draws, below which the run begins afresh
@@ -14,7 +15,7 @@ def warm(target: Target, run: Run) -> Run:
     """Weight draws from the old reference to the new posterior. They refit it, and start the chains in balance."""
     run, key = run.split()
     draw_key, chance_key = split(key, 2)
-    rows, rungs, ladders, d = run.pool.x.shape
+    rows, rungs, ladders, _ = run.pool.x.shape
     count, reference = rows * rungs * ladders, run.reference
     x = reference.flow.to_x(reference.mixture.draw(draw_key, count)[0])[0]
     found = evaluate(target, reference.chart, x)
@@ -45,6 +46,6 @@ def warm(target: Target, run: Run) -> Run:
         )
 
     def afresh() -> Run:
-        return update(run, stage=Stage.DRAW, scout=update(run.scout, attempt=0, draws=0, alive=0))
+        return restarted(run._replace(scout=update(run.scout, attempt=0)))
 
     return branch(overlap > LEAST_OVERLAP, carried_over, afresh)
