@@ -39,7 +39,7 @@ def test_a_chart_is_invertible_and_knows_its_slope(x, sharpness):
 def test_a_change_of_chart_keeps_the_parameter(x, sharpness, turn):
     space = Space({"a": jaxev.Periodic(1, 3)})
     old, new, x = Chart.neutral(1), Chart(np.array([sharpness]), np.array([turn]), np.zeros(1)), jnp.array([x])
-    moved = rechart(x, Edges(True, True, False), old, new)
+    moved = rechart(x, Edges(True, True, False, None), old, new)
     before, after = (space.constrain(space.split(x), chart)[0]["a"] for x, chart in [(x, old), (moved, new)])
     assert after == pytest.approx(float(before), abs=1e-9)
 

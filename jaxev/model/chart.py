@@ -26,11 +26,12 @@ class Chart(NamedTuple):
 
 
 class Edges(NamedTuple):
-    """Which coordinates have two bounds, which of those are periodic, and which have a prior set by others."""
+    """For each coordinate: whether it has two bounds, is periodic, or has a prior set by others; and its place."""
 
     bounded: Any
     periodic: Any
     hierarchical: Any
+    rows: Any  # (3, dimension): its row in its site's array, the number of rows there, and the coordinates in a row
 
 
 def gap_to_bound(x: Array, sharpness: Array) -> tuple[Array, Array]:

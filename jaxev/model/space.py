@@ -115,6 +115,12 @@ class Space:
         """A flag of each site, repeated for each of its coordinates."""
         return np.array([flag(site) for site in self.sites.values() for _ in range(site.size)], bool)
 
+    def rows(self) -> np.ndarray:
+        """See `Edges.rows`."""
+        shapes = [site.free_shape or (1,) for site in self.sites.values()]
+        places = [(index[0], shape[0], math.prod(shape[1:])) for shape in shapes for index in np.ndindex(shape)]
+        return np.array(places, int).reshape(-1, 3).T
+
     def split(self, x: Array) -> dict[str, Array]:
         return {name: site.take(x) for name, site in self.sites.items()}
 

@@ -98,7 +98,7 @@ class TracedModel:
         hierarchical = self.space.per_coordinate(
             lambda site: site.movable and bool(self._parents[site.name] - {site.name})
         )
-        return Edges(bounded & needed, periodic & needed, hierarchical & needed)
+        return Edges(bounded & needed, periodic & needed, hierarchical & needed, self.space.rows())
 
     def target(self, datasets: Sequence[str]) -> Target:
         return Target(*self._programs, self.switches(datasets), self.differentiable)

@@ -112,12 +112,14 @@ class Comparison(Result):
                 "0" if name == best else with_error(self.log_bayes_factor(name, best), self.error(name, best)),
                 number(self.gaussian_log_bayes_factor(name, best)) + ("*" if {name, best} & set(doubtful) else " "),
                 odds(self.log_odds(name, best)),
-                f"{number(probabilities[name], 3)} ± {number(errors[name], 3)}",
+                "< 0.001"
+                if probabilities[name] < 5e-4
+                else f"{number(probabilities[name], 3)} ± {number(errors[name], 3)}",
                 number(gaussians[name], 3) + ("*" if doubtful else " "),
             ]
             for name, z in self.evidences.items()
         ]
-        priors = ", ".join(f"{name} {probability:.3g}" for name, probability in self.prior_probabilities.items())
+        priors = ", ".join(f"{name}: {probability:.3g}" for name, probability in self.prior_probabilities.items())
         notes = [f"log B and the odds are against {best}. Prior probabilities: {priors}."]
         notes += [f"* The Gaussian figure is not to be trusted for {', '.join(doubtful)}."] * bool(doubtful)
         notes += ["Every model must describe the same data, with its likelihood's constants included."]

@@ -16,7 +16,8 @@ HOPELESS = -30.0  # a swap this unlikely comes from a zero likelihood, which no 
 
 
 def tune(target: Target, run: Run) -> Run:
-    return _adapt(*_block(target, branch(run.round.tuning == 0, lambda: _begin(run), lambda: run)))
+    run = branch(run.round.tuning == 0, lambda: _begin(run), lambda: run)
+    return branch(run.round.tuning > 0, lambda: _adapt(*_block(target, run)), lambda: update(run, stage=Stage.SAMPLE))
 
 
 def sample(target: Target, run: Run) -> Run:
@@ -41,10 +42,10 @@ def _begin(run: Run) -> Run:
     first = update(run.ladder, betas=betas, steps=step, effort=run.plan.kernel.effort(step))
 
     # The blocks that a state needs to climb the ladder and return.
-    crossing = xp.where(run.round.settled, 1, 2 * -(-rungs // BLOCK))
-    planned = xp.maximum(run.round.planned, crossing * BLOCK)
-    tuning = xp.maximum(crossing, planned // (8 * BLOCK))
-    round_ = update(run.round, number=run.round.number + 1, tuning=tuning, planned=planned, lifetime=0, settled=False)
+    crossing = 2 * -(-rungs // BLOCK)
+    planned = xp.maximum(run.round.planned, xp.where(run.round.settled > 0, 1, crossing) * BLOCK)
+    tuning = xp.maximum(crossing, planned // (8 * BLOCK)) - run.round.settled
+    round_ = update(run.round, number=run.round.number + 1, tuning=tuning, planned=planned, lifetime=0, settled=0)
     return run._replace(ladder=select(run.round.number == 0, first, run.ladder), round=round_)
 
 

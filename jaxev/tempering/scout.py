@@ -155,9 +155,7 @@ def _cool(run: Run, block: Block) -> Run:
             summits=x[:SUMMITS],
             brief=False,
         ),
-        round=update(
-            run.round, number=0, tuning=0, planned=0, mismatch=xp.inf, bends=0, previous=xp.nan, settled=False
-        ),
+        round=update(run.round, number=0, tuning=0, planned=0, mismatch=xp.inf, bends=0, previous=xp.nan, settled=0),
     )
 
 

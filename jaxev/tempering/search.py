@@ -26,18 +26,20 @@ from jaxev.model.target import Evaluation, Target
 from jaxev.tempering import probing
 from jaxev.tempering.mixture import LEAST_HEAVY_SHARE, Component, squared_length
 from jaxev.tempering.reference import Reference, carried
-from jaxev.tempering.starts import starts
+from jaxev.tempering.starts import WORST_COVERED, starts
 from jaxev.tempering.state import SUMMITS, Run, Stage
 
 STARTS = 2048  # the most that one pass can use; quick climbs get through more of them
-FIRST_STARTS = 128  # these are always used
+FIRST_STARTS = 208  # the suspects, which every full pass uses
 LAUNCHING_STEPS = 64
 CLIMBING_STEPS = 80
 PASSES_IF_SEVERAL = 8
+RUGGED = 40
 MAX_PASSES = 32
 PEAKS_A_PASS = 48
 MAX_HALOS = 3
 UNDER_COVERED = 1.2  # log(posterior / reference) at a peak, above which it gets a component of its own
+STUCK = 6.0  # the same, at a chain
 NEGLIGIBLE_SHARE, NOTABLE_SHARE = 1e-5, 1e-3
 
 
@@ -65,19 +67,27 @@ def search(target: Target, run: Run) -> Run:
     x, choosing = starts(target, run, start_key, STARTS if d <= 64 else STARTS // 4)
     launching = xp.where(run.search.brief, 0, LAUNCHING_STEPS // xp.where(run.search.passes > 0, 3, 1))
     ends, climbed = _climb_all(target, run.reference.chart, frame, x, launching)
-    covering = _cover(target, run, ends, cover_key)
+    covering = _cover(target, run, x, ends, cover_key)
 
     # Where there are two summits there may be many, and each new one is a reason to look for as long again.
     summits = xp.where(ends.converged, ends.height, -xp.inf)
     apart = squared_length(frame.whiten(ends.x) - frame.whiten(ends.x[xp.argmax(summits)])) > 1
     several = xp.any(apart & (summits > summits.max() - 10 - d)) | (covering.reference.mixture.size > 2)
+    # Summits at many different heights promise a higher one yet.
+    rugged = xp.sum(xp.diff(xp.sort(summits)) > 0.05, where=xp.isfinite(xp.sort(summits)[:-1])) > RUGGED
     grown = covering.reference.mixture.size > run.reference.mixture.size
     several &= ~run.search.brief | grown
     passes, finding = run.search.passes + 1, covering.finding
     planned = xp.maximum(
-        run.search.planned, xp.maximum(several * PASSES_IF_SEVERAL, finding * xp.minimum(2 * passes, MAX_PASSES))
+        run.search.planned,
+        xp.maximum(
+            xp.where(rugged & ~run.search.brief, MAX_PASSES, several * PASSES_IF_SEVERAL),
+            finding * xp.minimum(2 * passes, MAX_PASSES),
+        ),
     )
-    probed = choosing + probing.BATCH + covering.peaks * (probing.cost(2 * d * _cost(target, d)) + 2 * probing.BATCH)
+    probed = (
+        choosing + 2 * probing.BATCH + covering.peaks * (probing.cost(2 * d * _cost(target, d)) + 2 * probing.BATCH)
+    )
     return update(
         run,
         stage=xp.where(passes < planned, Stage.SEARCH, xp.where(run.round.number == 0, Stage.REFIT, Stage.TUNE)),
@@ -93,7 +103,7 @@ def search(target: Target, run: Run) -> Run:
             brief=False,
         ),
         chains=select(grown, run.chains._replace(age=xp.maximum(run.chains.age, 0)), run.chains),
-        round=update(run.round, settled=run.round.settled & ~grown),
+        round=update(run.round, settled=run.round.settled * ~grown),
     )
 
 
@@ -145,7 +155,13 @@ def _climb_all(target: Target, chart: Chart, frame: Component, x: Array, launchi
         end = xp.column_stack([climbs.position, climbs.value, climbs.done])
         ends = put(ends, xp.where(over, index, count), end)
         index = xp.where(
-            over, xp.where((time < launching) | (launched < FIRST_STARTS), launched + xp.cumsum(over) - 1, count), index
+            over,
+            xp.where(
+                (time < launching) | ((launched < FIRST_STARTS) & (launching > 0)),
+                launched + xp.cumsum(over) - 1,
+                count,
+            ),
+            index,
         )
         climbs = jax.vmap(select)(over, jax.vmap(begin)(queue.at[index].get(mode="clip")), climbs)
         return climbs, index, xp.where(over, 0, age + 1), ends, launched + over.sum(), time + 1
@@ -233,7 +249,7 @@ def _rough_log_z(target: Target, reference: Reference, sampled: Array, key: Arra
     return xp.clip(bridged, xp.median(sampled) - 3 - 3 * sampled.std(), xp.median(sampled))
 
 
-def _cover(target: Target, run: Run, ends: Ends, key: Array) -> _Covering:
+def _cover(target: Target, run: Run, starts: Array, ends: Ends, key: Array) -> _Covering:
     """Give a component to each peak, highest first, that holds mass and that the reference covers too thinly."""
     keys = split(key, PEAKS_A_PASS + 1)
     log_q = run.reference.log_density(ends.x)
@@ -243,6 +259,15 @@ def _cover(target: Target, run: Run, ends: Ends, key: Array) -> _Covering:
     novelty = ends.height - log_q - xp.quantile(sampled, 0.99)
     unheard_of = novelty > ends.x.shape[1] / 2 + 3
 
+    # A chain that sits where the reference is thin never leaves, however little mass is there, until that is covered.
+    sitting = (xp.arange(len(starts)) < WORST_COVERED) & (run.round.number > 0) & ~run.search.brief
+    excess = (
+        _height(probing.evaluate(target, run.reference.chart, starts[: probing.BATCH]))
+        - run.reference.log_density(starts[: probing.BATCH])
+        - log_z
+    )
+    occupied = sitting & xp.pad(excess > STUCK + 3 * (xp.median(sampled) - log_z), (0, len(starts) - probing.BATCH))
+
     def wanting(covering: _Covering) -> Array:
         return covering.open & (ends.height - covering.log_q - covering.log_z > UNDER_COVERED)
 
@@ -251,7 +276,7 @@ def _cover(target: Target, run: Run, ends: Ends, key: Array) -> _Covering:
         peak, ridge = _laplace(target, run, ends.x[best])
         log_share = _log_missed_mass(target, covering, peak, keys[covering.peaks]) - covering.log_z
         log_mass = ends.height[best] - peak.log_density(peak.mean)
-        still_open = covering.open & ~(squared_length(peak.whiten(ends.x)) < 1)
+        still_open = put(covering.open, best, False) & ~(squared_length(peak.whiten(ends.x)) < 1)
 
         def add() -> _Covering:
             finding = covering.finding | (
@@ -268,18 +293,20 @@ def _cover(target: Target, run: Run, ends: Ends, key: Array) -> _Covering:
             dismissed = select(
                 ridge | (log_mass - covering.log_z < xp.log(NEGLIGIBLE_SHARE)), dismissed, covering.dismissed
             )
-            return covering._replace(dismissed=dismissed, open=still_open & ~_among(ends.height, dismissed))
+            return covering._replace(
+                dismissed=dismissed, open=still_open & (occupied | ~_among(ends.height, dismissed))
+            )
 
         matters = xp.where(
             ridge, unheard_of[best] & (log_share > xp.log(NOTABLE_SHARE)), log_share > xp.log(NEGLIGIBLE_SHARE)
         )
-        return branch(matters, add, dismiss)._replace(peaks=covering.peaks + 1)
+        return branch(matters | occupied[best], add, dismiss)._replace(peaks=covering.peaks + 1)
 
     def more(covering: _Covering) -> Array:
         mixture = covering.reference.mixture
         return wanting(covering).any() & (covering.peaks < PEAKS_A_PASS) & (mixture.size < mixture.capacity)
 
-    eligible = (ends.converged | unheard_of) & ~_among(ends.height, run.search.dismissed)
+    eligible = occupied | ((ends.converged | unheard_of) & ~_among(ends.height, run.search.dismissed))
     return iterate(
         more,
         visit,

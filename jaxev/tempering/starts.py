@@ -12,29 +12,57 @@ from jaxev.tempering.state import Run
 LINES, LINE_POINTS = 32, 128
 CENTRAL_LINES = 4
 WORST_COVERED = 16
-STRAYS = 112
+STRAYS = 96
+RELABELLED = 32
 
 
 def starts(target: Target, run: Run, key: Array, count: int) -> tuple[Array, Array]:
-    """The starts, likeliest to find something first, and the evaluations that choosing them took."""
-    draw_key, stock_key, line_key, shrink_key = split(key, 4)
+    """Starts, the worst covered samples and the likeliest first, and the evaluations that choosing them took."""
+    draw_key, stock_key, line_key, shrink_key, mode_key, mask_key, swap_key = split(key, 7)
     scout, chart = run.scout, run.reference.chart
     rows, size, d = scout.stock.shape
     draws = draw_prior(target, chart, draw_key, 2 * count)
     low, centre, high = xp.quantile(draws[:1024], xp.array([0.01, 0.5, 0.99]), axis=0)
     # In many dimensions nearly all draws lie in the prior's outskirts, and modes seldom do.
     draws = centre + (draws - centre) * xp.minimum(0.4 + 0.8 * uniform(shrink_key, len(draws), 1), 1)
-    picks = (uniform(stock_key, count // 2) * xp.minimum(scout.steps, rows) * size).astype(int)
+    picks = (uniform(stock_key, count // 4) * xp.minimum(scout.steps, rows) * size).astype(int)
     charts = jax.tree.map(lambda a: a[picks // size], scout.stock_charts)
     annealed = rechart(scout.stock.reshape(-1, d)[picks], run.edges, charts, chart)
-    others = xp.stack([annealed, draws[: count // 2]], axis=1).reshape(-1, d)
+    modes = _known_modes(run, mode_key, count // 4)
+    # Where a model is a sum of parts, such as planets or lines, a mode is often right in all but one of them.
+    redrawn = uniform(mask_key, len(modes), d) < xp.linspace(0.1, 0.7, 7)[xp.arange(len(modes)) % 7, None]
+    others = xp.stack([annealed, xp.where(redrawn, draws[-len(modes) :], modes), draws[: len(modes)]], axis=1).reshape(
+        -1, d
+    )
 
-    pool = run.pool.x.reshape(WORST_COVERED, -1, d)
-    worst = pool[xp.arange(WORST_COVERED), xp.argmax(run.pool.ratio.reshape(WORST_COVERED, -1), axis=1)]
-    on_lines = _summits_on_lines(target, run, line_key, low, centre, high)
+    x, ratio = (xp.moveaxis(a, 2, 0).reshape(WORST_COVERED, -1, *a.shape[3:]) for a in (run.pool.x, run.pool.ratio))
+    worst = x[xp.arange(WORST_COVERED), xp.argmax(ratio, axis=1)]
+    on_lines = branch(
+        run.search.brief, lambda: draws[:LINES], lambda: _summits_on_lines(target, run, line_key, low, centre, high)
+    )
     strays = branch(run.search.brief, lambda: draws[-STRAYS:], lambda: _strays(target, run, draws))
-    cost = LINES * LINE_POINTS + ~run.search.brief * len(draws)
-    return xp.concatenate([on_lines, worst, run.search.summits, strays, others])[:count], cost
+    suspects = [worst, run.search.summits, on_lines, _relabelled(run, swap_key, modes[:RELABELLED]), strays]
+    return xp.concatenate([*suspects, others]), ~run.search.brief * (LINES * LINE_POINTS + len(draws))
+
+
+def _known_modes(run: Run, key: Array, count: int) -> Array:
+    """The means of components: half picked by weight, and half evenly."""
+    mixture, chances = run.reference.mixture, uniform(key, count)
+    by_weight = xp.searchsorted(xp.cumsum(xp.exp(mixture.log_weights())), chances)
+    index = xp.where(xp.arange(count) % 2, (chances * mixture.size).astype(int), by_weight)
+    return run.reference.flow.to_x(mixture.components.mean[xp.minimum(index, mixture.size - 1)])[0]
+
+
+def _relabelled(run: Run, key: Array, x: Array) -> Array:
+    """The points with two rows exchanged in all the arrays of one length: exchangeable parts have a mode each way."""
+    (row, length, width), chart = run.edges.rows, run.reference.chart
+    first, second = uniform(key, 2, len(x))
+    chosen = (first * len(row)).astype(int)[:, None]
+    i, n = row[chosen], length[chosen]
+    j = (i + 1 + (second[:, None] * (n - 1)).astype(int)) % n
+    source = xp.arange(len(row)) + width * (length == n) * (j - i) * ((row == i) * 1 - (row == j))
+    own = jax.tree.map(lambda a: a[source], chart)
+    return rechart(xp.take_along_axis(x, source, axis=1), run.edges, own, chart)
 
 
 def _strays(target: Target, run: Run, x: Array) -> Array:
@@ -56,9 +84,10 @@ def _summits_on_lines(target: Target, run: Run, key: Array, low: Array, centre: 
     Modes often differ in one parameter, as a period and its alias do, or mirror each other in the prior's centre,
     and their basins can be far too small for random starts. So lines run along the axes, or through that centre.
     """
-    d, mixture, lines = len(centre), run.reference.mixture, xp.arange(LINES)
-    which, offset = uniform(key, 2, LINES)
-    origins = run.reference.flow.to_x(mixture.components.mean[(which * mixture.size).astype(int)])[0][:, None]
+    d, lines = len(centre), xp.arange(LINES)
+    mode_key, offset_key = split(key, 2)
+    offset = uniform(offset_key, LINES)
+    origins = _known_modes(run, mode_key, LINES)[:, None]
     grid = ((xp.arange(LINE_POINTS) + offset[:, None]) / LINE_POINTS)[..., None]
 
     reach = xp.where(run.edges.bounded, 1.1, 2)

@@ -135,7 +135,7 @@ class Round(NamedTuple):
     mismatch: Any  # of the reference, before the last refit
     bends: Any  # attempts to fit a flow
     previous: Any  # log Z and its error at the end of the round before
-    settled: Any  # the chains were drawn in balance, so one block of tuning will do
+    settled: Any  # blocks of tuning to skip, because the chains were drawn in balance
     anchor: Anchor
     tally: Tally
     earlier: Tally  # as it stood when last judged
@@ -209,7 +209,7 @@ def new_run(plan: Plan, goal: Goal, edges: Edges, key: Any, betas: np.ndarray, f
         scout=Scout(count, zero, count, zero, zero, count, count, count, zero, zero, zero, metric, stock, charts),
         search=Search(count, count, no, np.zeros(256), np.zeros((SUMMITS, d)), no),
         round=Round(
-            count, count, count, count, zero, count, np.zeros(2), no, Anchor(np.zeros(rungs + 1), zero), tally, tally
+            count, count, count, count, zero, count, np.zeros(2), count, Anchor(np.zeros(rungs + 1), zero), tally, tally
         ),
         pool=Pool(np.zeros((POOL_ROWS, *lanes, d)), *np.zeros((3, POOL_ROWS, *lanes))),
         samples=Samples(np.zeros((*kept, d)), *np.zeros((2, *kept))),

@@ -1,14 +1,18 @@
 """Starting from the reference of an earlier run, on a model that has changed a little since."""
 
-from jaxev.arrays import branch, finite, softmax, split, uniform, update, xp
+import jax
+
+from jaxev.arrays import branch, finite, log_sum_exp, softmax, split, uniform, update, xp
 from jaxev.model.target import Target
 from jaxev.tempering.fitting import resample
+from jaxev.tempering.integration import Anchor
 from jaxev.tempering.probing import evaluate
 from jaxev.tempering.scout import restarted
-from jaxev.tempering.state import BLOCK, Chains, Pool, Run, Stage
+from jaxev.tempering.state import Chains, Pool, Run, Stage
 
 LEAST_OVERLAP = 0.05  # the effective share of the old reference's draws, below which the run begins afresh
 CLOSE_OVERLAP = 0.3  # above which the resampled chains need no time to settle
+STEADY_OVERLAP = 0.6  # above which the reference and the ladder stay as they are
 
 
 def warm(target: Target, run: Run) -> Run:
@@ -32,17 +36,19 @@ def warm(target: Target, run: Run) -> Run:
         starts = xp.stack(
             [own[k][resample(chances[k], softmax(run.ladder.betas[k] * ratio[own[k]]), ladders)] for k in range(rungs)]
         )
-        close = overlap > CLOSE_OVERLAP
+        close, steady = overlap > CLOSE_OVERLAP, overlap > STEADY_OVERLAP
+        log_z = log_sum_exp(run.ladder.betas[:, None] * ratio, axis=1) - xp.log(count)
+        anchor = Anchor(xp.pad(log_z, (1, 0)), found.log_like[chosen].mean())
+        empty = jax.tree.map(xp.zeros_like, run.round.tally)
+        round_ = update(run.round, tuning=0, planned=0, mismatch=0, previous=xp.nan, settled=1 * close + steady)
         return update(
             run,
-            stage=Stage.REFIT,
+            stage=xp.where(steady, Stage.SEARCH, Stage.REFIT),
             chains=Chains(x[starts], xp.where(close, -1, 0)),
             pool=Pool(x[chosen], log_target[chosen], ratio[chosen], 0),
             scout=update(run.scout, log_z=-xp.inf),  # that leg belongs to the old model
             search=update(run.search, passes=0, planned=1, finding=False, dismissed=xp.nan, brief=True),
-            round=update(
-                run.round, tuning=0, planned=xp.where(close, BLOCK, 0), settled=close, previous=xp.nan, mismatch=0
-            ),
+            round=update(round_, anchor=anchor, tally=empty, earlier=empty),
         )
 
     def afresh() -> Run:
