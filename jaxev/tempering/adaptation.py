@@ -57,7 +57,7 @@ def bend(run: Run) -> Run:
         heights = _groups(run.pool.log_target - run.pool.log_target.max())
         return Points(x[groups].reshape(-1, x.shape[-1])[chosen], heights[groups].ravel()[chosen])
 
-    flow = fit_flow(old.flow, equally_weighted(slice(2)), equally_weighted(slice(2, 3)))
+    flow = fit_flow(old.flow, equally_weighted(slice(2)), equally_weighted(slice(2, 3)).x)
     mixture = old.mixture.fold(
         lambda k, component, new: new.put(k, carried(component, lambda y: flow.to_y(old.flow.to_x(y)[0])[0])),
         old.mixture,

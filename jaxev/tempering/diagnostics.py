@@ -9,6 +9,8 @@ from jaxev.tempering.state import LADDERS, SAMPLE_ROWS, Check, Run
 
 WIDEST_GAP = 0.8  # the share of swaps that may be rejected between two rungs
 STALE_SHARE = 0.01  # of the chains may be older than the round
+AWKWARD = 2.0  # the variance of log(posterior / reference)
+AWKWARD_TRIPS = 2
 DRIFT_SIGMAS = 3.5
 ODD_LADDER_SIGMAS = 5.5
 TAIL_WITNESSES = 8
@@ -22,7 +24,7 @@ ADVICE = {
     Check.ERROR: "The error is above its target.",
     Check.SAMPLES: "There are too few effective posterior samples.",
     Check.GAP: "The ladder has a gap: neighbouring rungs hardly overlap. If you chose the temperatures, add more.",
-    Check.ROUND_TRIPS: "Some chains have not made a round trip between the reference and the posterior.",
+    Check.ROUND_TRIPS: "Some chains have made too few round trips between the reference and the posterior.",
     Check.DRIFT: "The estimate drifts, within a round or from one round to the next.",
     Check.DISAGREEMENT: "The independent ladders disagree: one lies far from the rest.",
     Check.TAIL: "A few ladders have found posterior mass where the reference's weights have a heavy tail.",
@@ -44,6 +46,13 @@ def effective_samples(estimate: Estimate, sweeps: Array) -> Array:
 def stale_share(run: Run) -> Array:
     """The share of the chains whose state has not been replaced from β = 0 since the round began."""
     return xp.mean(run.chains.age >= run.round.lifetime)
+
+
+def _hasty(run: Run) -> Array:
+    """Whether an awkward posterior has had too few round trips for the chains to find what the reference misses."""
+    awkward = run.reference.flow.pivots.any() | (run.pool.ratio[:, -1].var() > AWKWARD)
+    longest = xp.quantile(run.chains.age, 1 - STALE_SHARE)
+    return awkward & (run.round.tally.sweeps < AWKWARD_TRIPS * longest) & (not run.plan.textbook)
 
 
 def _drifts(run: Run) -> Array:
@@ -81,7 +90,7 @@ def failed_checks(run: Run, estimate: Estimate) -> Array:
         Check.ERROR: ~(error <= run.goal.error),
         Check.SAMPLES: ~(effective_samples(estimate, sweeps) >= run.goal.effective_samples),
         Check.GAP: run.ladder.rejections.max() > WIDEST_GAP,
-        Check.ROUND_TRIPS: stale_share(run) > STALE_SHARE,
+        Check.ROUND_TRIPS: (stale_share(run) > STALE_SHARE) | _hasty(run),
         Check.DRIFT: moved | ((run.round.earlier.sweeps > 0) & _drifts(run)),
         Check.DISAGREEMENT: _odd_ladder(run, estimate.log_z),
         Check.TAIL: _thin_tail(run),

@@ -16,7 +16,7 @@ MAX_DRIVERS = 8
 REACH = 5.0  # the scale stops changing this many widths from the centre
 LEAST_GAIN = 0.1  # in held-out log density, for each driver
 TRAINING_STEPS = 50
-EXACTNESS = 20.0
+EXACTNESS = 100.0
 
 
 class Coefficients(NamedTuple):
@@ -90,7 +90,7 @@ class Points(NamedTuple):
 
 
 @compiled
-def fit_flow(blank: Flow, fitting: Points, held_out: Points) -> Flow:
+def fit_flow(blank: Flow, fitting: Points, held_out: Array) -> Flow:
     """Add drivers, one at a time, while each makes the held-out samples more Gaussian."""
     x = fitting.x
     start = blank._replace(centre=x.mean(0), scale=x.std(0), pivots=xp.zeros_like(blank.pivots))
@@ -107,7 +107,7 @@ def fit_flow(blank: Flow, fitting: Points, held_out: Points) -> Flow:
         )
         exactness = xp.where(growing, 0, EXACTNESS)
         trained = _train(select(growing, grown, flow), fitting, exactness, xp.where(growing, 1, 3) * TRAINING_STEPS)
-        better = _cost(trained, held_out, exactness) < _cost(flow, held_out, exactness) - growing * LEAST_GAIN
+        better = _cost(trained, held_out) < _cost(flow, held_out) + xp.where(growing, -LEAST_GAIN, LEAST_GAIN)
         last = ~better | (row + 1 >= len(flow.pivots))
         phase = xp.where(growing & (better | (row > 0)), last, 2)
         return select(better, trained, flow), row + 1, phase
@@ -115,29 +115,41 @@ def fit_flow(blank: Flow, fitting: Points, held_out: Points) -> Flow:
     return jax.lax.while_loop(lambda carry: carry[2] < 2, grow, (start, xp.array(0), xp.array(0)))[0]
 
 
-def _cost(flow: Flow, points: Points, exactness: Array) -> Array:
-    """Minus the samples' mean log density under the best Gaussian in y, plus the scatter of log(target / that).
-
-    The first term finds the structure. The second has no sampling noise where the flow can be exact, and that
-    precision is what carries a fit down the neck of a funnel, beyond the last sample.
-    """
-    y, log_jacobian = flow._straighten(points.x)
+def _whitened(flow: Flow, x: Array) -> tuple[Array, Array]:
+    """The samples under the flow and the best Gaussian in y, and minus the log of each one's Jacobian."""
+    y, log_jacobian = flow._straighten(x)
     y -= y.mean(0)
     lower = xp.linalg.cholesky(y.T @ y / len(y))
-    ratio = points.log_target + log_jacobian + xp.sum((y @ xp.linalg.inv(lower).T) ** 2, axis=1) / 2
-    scatter = xp.mean(xp.sqrt(0.1 + (ratio - ratio.mean()) ** 2))
-    return xp.sum(xp.log(xp.diagonal(lower))) + log_jacobian.mean() + exactness * scatter
+    return y @ xp.linalg.inv(lower).T, log_jacobian + xp.sum(xp.log(xp.diagonal(lower)))
+
+
+def _cost(flow: Flow, x: Array) -> Array:
+    """Minus the samples' mean log density, up to a constant."""
+    return _whitened(flow, x)[1].mean()
 
 
 def _train(flow: Flow, points: Points, exactness: Array, steps: Array) -> Flow:
-    start = xp.stack(flow.coefficients)
+    """Lower the cost, plus `exactness` times the scatter of log(target / fit).
+
+    The cost finds the structure. The scatter has no sampling noise where the flow can be exact, and that precision
+    is what carries a fit down the neck of a funnel, beyond the last sample.
+    """
+    start, d = xp.stack(flow.coefficients), points.x.shape[1]
+    curved = d if d <= 24 else 0
 
     def unpack(vector: Array) -> Flow:
         # A first step of unit length would be far too long.
-        return flow.with_coefficients(Coefficients(*(start + 0.1 * vector.reshape(start.shape))))
+        return flow.with_coefficients(Coefficients(*(start + 0.1 * vector[: start.size].reshape(start.shape))))
 
-    score = jax.value_and_grad(lambda vector: -_cost(unpack(vector), points, exactness))
-    return unpack(climb(score, xp.zeros(start.size), steps).position)
+    def score(vector: Array) -> Array:
+        z, cost = _whitened(unpack(vector), points.x)
+        # The Gaussian's moments are noisy. It is free to mend them here, lest the flow be bent to make up for them.
+        tilt, squeeze, rest = xp.split(0.05 * vector[start.size :], [d, 2 * d])
+        mended = tilt + (0.5 + squeeze) * z + (z @ rest.reshape(d, d) if curved else 0)
+        ratio = points.log_target + cost + xp.sum(z * mended, axis=1)
+        return -cost.mean() - exactness * xp.mean(xp.sqrt(0.1 + (ratio - ratio.mean()) ** 2))
+
+    return unpack(climb(jax.value_and_grad(score), xp.zeros(start.size + 2 * d + curved**2), steps).position)
 
 
 def _best_driver(flow: Flow, x: Array) -> Array:

@@ -3,7 +3,7 @@
 from jaxev.arrays import Array, branch, put, select, update, xp
 from jaxev.tempering import integration
 from jaxev.tempering.adaptation import worth_bending
-from jaxev.tempering.diagnostics import effective_samples, failed_checks
+from jaxev.tempering.diagnostics import STALE_SHARE, effective_samples, failed_checks, stale_share
 from jaxev.tempering.scout import restarted
 from jaxev.tempering.state import BLOCK, HISTORY_ROWS, Check, Run, Stage
 
@@ -68,7 +68,7 @@ def _improving(run: Run) -> Array:
 
 def _suspect(run: Run) -> Array:
     """Whether some chains seem to sit in mass that the reference misses."""
-    stuck = run.failed[Check.ROUND_TRIPS] & (run.kept > 12 * len(run.ladder.betas))
+    stuck = (stale_share(run) > STALE_SHARE) & (run.kept > 12 * len(run.ladder.betas))
     return stuck | run.failed[Check.DISAGREEMENT] | run.failed[Check.TAIL]
 
 
