@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from jax.scipy.stats import norm
+from jax.scipy.stats import multivariate_normal, norm
 from scipy import stats
 
 import jaxev
@@ -186,3 +186,25 @@ def test_the_demo_matches_an_independent_integration_and_the_published_parameter
         assert samples.std() == pytest.approx(error, rel=0.1)
     assert not r["bao", "cmb"].gaussian_reliable
     assert "not to be trusted" in str(r)
+
+
+def test_the_corrected_formula_for_equal_covariances_matches_direct_integration():
+    covariance, half_width, offset = np.array([[0.04, 0.01], [0.01, 0.02]]), 3.0, np.array([0.3, -0.1])
+    axis = (np.arange(300) + 0.5) / 50 - half_width
+    first, second = (
+        stats.multivariate_normal.pdf(np.dstack(np.meshgrid(axis, axis)), mean, covariance)
+        for mean in (0 * offset, offset)
+    )
+    direct = math.log((first * second).mean() / first.mean() / second.mean())
+    delta_chi2 = offset @ np.linalg.solve(2 * covariance, offset)
+    assert math.log(half_width**2 / (math.pi * np.linalg.det(covariance) ** 0.5)) - delta_chi2 / 2 == pytest.approx(
+        direct
+    )
+
+    datasets = {
+        str(mean): lambda p, mean=mean: multivariate_normal.logpdf(p["x"], mean, covariance)
+        for mean in (0 * offset, offset)
+    }
+    r = jaxev.consistency(jaxev.Model({"x": dist.Uniform(-half_width, half_width).expand([2])}, datasets))
+    assert (r.gaussian_log_r, r.delta_chi2) == pytest.approx((direct, delta_chi2), abs=1e-3)
+    assert r.log_r == pytest.approx(direct, abs=4 * r.error)

@@ -1,8 +1,12 @@
 """The long statistical runs: `pytest -m slow`."""
 
+import math
+import os
 import resource
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -48,3 +52,24 @@ MEMORY = {
 def test_memory_stays_under_4_gb(name):
     subprocess.run([sys.executable, "-c", PRELUDE + MEMORY[name]], check=True)
     assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss < 4e6
+
+
+@pytest.fixture(scope="module")
+def published():
+    if "JAXEV_DATA" not in os.environ:
+        pytest.skip("JAXEV_DATA does not name a folder with the published data")
+    return runpy.run_path(str(Path(__file__).parent.parent / "benchmarks" / "published.py"))["PUBLISHED"]
+
+
+def test_compare_gives_the_radiata_pine_bayes_factor(published):
+    c = jaxev.compare({name: published[name].build() for name in ("radiata1", "radiata2")})
+    assert c.log_bayes_factor("radiata2", "radiata1") == pytest.approx(
+        math.log(4553.65), abs=4 * c.error("radiata2", "radiata1")
+    )
+
+
+@pytest.mark.parametrize("name", ["pima1-broad", "ionosphere", "galaxy3-shared", "eprv3-1-broad"])
+def test_published_evidences_are_reproduced(published, name):
+    z, entry = jaxev.evidence(published[name].build()), published[name]
+    # Neal's values come without an error bar; independent quadrature differs from them by 0.011.
+    assert z.log_z == pytest.approx(entry.log_z, abs=4 * z.error + (entry.uncertainty or 0.011))

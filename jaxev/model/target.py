@@ -105,13 +105,17 @@ class TracedModel:
 
     def log_density(self, x: Array, chart: Chart, switches: Switches) -> tuple[Array, Array]:
         """log prior and log L. Unlike a `Target`, this can be differentiated with respect to the model's data."""
+        parameters, log_prior = self._with_log_prior(x, chart, switches)
+        return log_prior, self.log_likelihood(parameters, switches)
+
+    def _with_log_prior(self, x: Array, chart: Chart, switches: Switches) -> tuple[Parameters, Array]:
         parts = self.space.split(x)
         parameters, log_densities = self.space.constrain(parts, chart)
         log_prior = jnp.zeros(())
         for name, site in self.space.sites.items():
             needed = jnp.all(site.take(switches.coordinates))
             log_prior += jnp.where(needed, log_densities[name], jnp.sum(norm.logpdf(parts[name])))
-        return log_prior, self.log_likelihood(parameters, switches)
+        return parameters, log_prior
 
     def log_likelihood(self, parameters: Parameters, switches: Switches) -> Array:
         """log L of the datasets that are switched on; -inf where the constraint fails."""
@@ -164,16 +168,21 @@ class TracedModel:
             return jnp.where(switches.coordinates, x, jax.random.normal(jax.random.fold_in(key, x.size), x.shape))
 
         arguments = self.chart, self.switches(())
-        derive = _reverse_mode if self.differentiable else _no_gradient
         try:
-            density = Program.trace(functools.partial(self._evaluate, derive), self._origin, *arguments)
+            density = Program.trace(self._evaluate, self._origin, *arguments)
         except (ValueError, NotImplementedError):  # what JAX raises for a while_loop, or a primitive with no rule
             self.differentiable = False
-            density = Program.trace(functools.partial(self._evaluate, _no_gradient), self._origin, *arguments)
+            density = Program.trace(self._evaluate, self._origin, *arguments)
         return density, Program.trace(draw, new_key(0), *arguments)
 
-    def _evaluate(self, derive: Callable[..., Evaluation], x: Array, chart: Chart, switches: Switches) -> Evaluation:
-        return derive(lambda x: self.log_density(x, chart, switches), x)
+    def _evaluate(self, x: Array, chart: Chart, switches: Switches) -> Evaluation:
+        if not self.differentiable:
+            return Evaluation(*self.log_density(x, chart, switches), jnp.zeros_like(x), jnp.zeros_like(x))
+        log_prior, grad_prior = jax.value_and_grad(lambda x: self._with_log_prior(x, chart, switches)[1])(x)
+        log_like, grad_like = jax.value_and_grad(
+            lambda x: self.log_likelihood(self.space.constrain(self.space.split(x), chart)[0], switches)
+        )(x)
+        return Evaluation(log_prior, log_like, grad_prior, grad_like)
 
     def _dataset(self, name: str) -> Callable[[Parameters, Any], Array]:
         return lambda parameters, _: terms.log_likelihood(name, self.model.likelihood[name], parameters)
@@ -233,15 +242,3 @@ def _is_rounded(value: Any) -> bool:
     if isinstance(value, jax.core.Tracer) or value.dtype != np.float32:
         return False
     return bool(np.any(np.array(value).reshape(-1).view(np.uint32) & 0xFF))
-
-
-def _reverse_mode(density: Callable[[Array], tuple[Array, Array]], x: Array) -> Evaluation:
-    (log_prior, log_like), pull_back = jax.vjp(density, x)
-    # A zero cotangent would still run through the likelihood, so the prior is differentiated on its own.
-    grad_prior = jax.grad(lambda x: density(x)[0])(x)
-    (grad_like,) = pull_back((jnp.zeros(()), jnp.ones(())))
-    return Evaluation(log_prior, log_like, grad_prior, grad_like)
-
-
-def _no_gradient(density: Callable[[Array], tuple[Array, Array]], x: Array) -> Evaluation:
-    return Evaluation(*density(x), jnp.zeros_like(x), jnp.zeros_like(x))

@@ -10,6 +10,7 @@ from jaxev.arrays import Array, branch, cholesky, finite, inverse, iterate, put,
 from jaxev.tempering.mixture import ALWAYS_DENSE, LEAST_HEAVY_SHARE, Component, Mixture, squared_length
 
 MAX_BIRTHS = 4
+WORTH_A_BIRTH = 1.2  # in mismatch
 NEGLIGIBLE_WEIGHT = 1e-6
 
 
@@ -123,7 +124,7 @@ def fit_mixture(mixture: Mixture, sample: Sample, key: Array) -> Mixture:
         old, turn, _ = carry
         first = turn == 0
         start = branch(first, lambda: old, lambda: old.add(_newborn(old, fitting, uniforms[turn])))
-        new = refine(start, fitting, xp.where(first, 3, 8))
+        new = refine(start, fitting, xp.where(first, 3, 6))
         mismatch = judging.mismatch(new)
         rise = gain(new.log_density(judging.y), old.log_density(judging.y), judging)
         better = rise > xp.where(first, -0.05, 0.05 + mismatch / 20)
@@ -131,7 +132,7 @@ def fit_mixture(mixture: Mixture, sample: Sample, key: Array) -> Mixture:
         return (
             kept,
             turn + 1,
-            (better | first) & (mismatch > 0.7) & (turn < MAX_BIRTHS) & (kept.size < kept.capacity // 2),
+            (better | first) & (mismatch > WORTH_A_BIRTH) & (turn < MAX_BIRTHS) & (kept.size < kept.capacity // 2),
         )
 
     return prune(iterate(lambda carry: carry[2], attempt, (mixture, xp.array(0), xp.array(True)))[0], sample)

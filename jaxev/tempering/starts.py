@@ -37,12 +37,14 @@ def starts(target: Target, run: Run, key: Array, count: int) -> tuple[Array, Arr
 
     x, ratio = (xp.moveaxis(a, 2, 0).reshape(WORST_COVERED, -1, *a.shape[3:]) for a in (run.pool.x, run.pool.ratio))
     worst = x[xp.arange(WORST_COVERED), xp.argmax(ratio, axis=1)]
+    # Two passes scan every axis of a small model; more pay only in a large one, or a long search.
+    scanning = ~run.search.brief & ((run.search.passes < 2) | (run.search.planned > 6) | (d > LINES))
     on_lines = branch(
-        run.search.brief, lambda: draws[:LINES], lambda: _summits_on_lines(target, run, line_key, low, centre, high)
+        scanning, lambda: _summits_on_lines(target, run, line_key, low, centre, high), lambda: draws[:LINES]
     )
     strays = branch(run.search.brief, lambda: draws[-STRAYS:], lambda: _strays(target, run, draws))
     suspects = [worst, run.search.summits, on_lines, _relabelled(run, swap_key, modes[:RELABELLED]), strays]
-    return xp.concatenate([*suspects, others]), ~run.search.brief * (LINES * LINE_POINTS + len(draws))
+    return xp.concatenate([*suspects, others]), scanning * LINES * LINE_POINTS + ~run.search.brief * len(draws)
 
 
 def _known_modes(run: Run, key: Array, count: int) -> Array:
