@@ -1,6 +1,6 @@
 """Array code that is written once and runs two ways.
 
-Between compiled blocks the engine does a great deal of small bookkeeping. Compiling that would take longer than
+Between compiled blocks there is a great deal of small bookkeeping. Compiling that would take longer than
 most runs do, so on the host it runs as NumPy. Anywhere else, as inside `jit` or `grad`, the same code is pure JAX.
 """
 
@@ -125,6 +125,8 @@ def finite(array: Array, otherwise: Array = 0.0) -> Array:
 
 
 def log_sum_exp(terms: Array, axis: int | tuple[int, ...] | None = None) -> Array:
+    if not is_host():
+        return jax.nn.logsumexp(terms, axis)
     top = finite(terms.max(axis, keepdims=True))
     return xp.log(xp.exp(terms - top).sum(axis)) + top.squeeze(axis)
 

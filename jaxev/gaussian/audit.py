@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from jaxev.gaussian.arrays import Array, diagonal, finite, log_sum_exp, namespace, outer, rounding
+from jaxev.arrays import Array, finite, log_sum_exp, xp
+from jaxev.gaussian.algebra import diagonal, outer, rounding
 from jaxev.gaussian.propagation import Fit
 from jaxev.gaussian.surface import ZERO, Expansion, Region, Surface
 
@@ -17,7 +18,7 @@ class Mode(NamedTuple):
 
     def offsets(self, normals: Array, region: Region) -> Array:
         """Draws from the Gaussian, as offsets from the peak."""
-        xp, covariance = namespace(normals), self.fit.integral.covariance
+        covariance = self.fit.integral.covariance
         width = xp.sqrt(diagonal(covariance))
         variances, axes = xp.linalg.eigh(finite(covariance / outer(width)))
         root = (axes * xp.sqrt(abs(variances))) @ axes.T
@@ -34,13 +35,13 @@ class Mode(NamedTuple):
 
     def coupled(self, region: Region) -> Array:
         """Whether several sites shape the same direction. If not, propagation is as good as exact."""
-        xp, covariance = namespace(self), self.fit.integral.covariance
+        covariance = self.fit.integral.covariance
         strength = xp.where(region.integrated, self.fit.sites.precision, 0)
         return (outer(strength) * covariance**2 * (1 - xp.eye(strength.size))).sum() > 0.01
 
     def log_weights(self, offsets: Array, surface: Surface) -> Array:
         """The real priors over their sites. The mean weight is 1 if the sites stand in for them well."""
-        xp, region = namespace(offsets), surface.region
+        region = surface.region
         priors = surface.scalar_priors(region.clip(self.peak.position + offsets))
         ratios = xp.where(region.integrated, priors - self.fit.sites.log_factors(offsets), 0).sum(-1)
         inside = self.inside(offsets, region).all(-1)
@@ -57,7 +58,7 @@ class Audit(NamedTuple):
 
 def audit(surface: Surface, mode: Mode, normals: Array) -> Audit:
     """The priors are cheap, and see all the `normals`. The likelihood sees an eighth of them, in four copies."""
-    xp, region, few = namespace(normals), surface.region, normals[: len(normals) // 8]
+    region, few = surface.region, normals[: len(normals) // 8]
     pairs = xp.concatenate([few, -few])  # a skew changes log Z little, and cancels within a pair
     offsets = mode.offsets(xp.concatenate([normals, pairs, 1.5 * pairs]), region)  # the last only look for walls
     folded = _fold(mode, offsets[len(normals) :], region)
@@ -79,15 +80,14 @@ def audit(surface: Surface, mode: Mode, normals: Array) -> Audit:
 
 def log_mean(log_weights: Array) -> tuple[Array, Array]:
     """The log of the mean weight, and its standard error."""
-    xp = namespace(log_weights)
-    total = log_sum_exp(log_weights)
+    total = log_sum_exp(log_weights, 0)
     count = len(log_weights)
     return total - xp.log(float(count)), xp.sqrt(((xp.exp(log_weights - total) - 1 / count) ** 2).sum())
 
 
 def _fold(mode: Mode, offsets: Array, region: Region) -> Array:
     """Bring draws back inside the bounds: coordinate by coordinate, or straight to the mean if that leaves a ridge."""
-    xp, integral = namespace(offsets), mode.fit.integral
+    integral = mode.fit.integral
     low, high = (bound - mode.peak.position - integral.mean for bound in region.around(mode.peak.position))
     away = offsets - integral.mean
     shrink = xp.where(mode.inside(offsets, region), 1, 0.9 * finite(xp.where(away < 0, low, high) / away))

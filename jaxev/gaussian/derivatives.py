@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxev.gaussian.arrays import epsilon, finite
+from jaxev.arrays import epsilon, finite
 from jaxev.model.program import BATCH_BYTES, Program, equations
 
 Function = Callable[[Array], Array]

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxev.arrays import COMPILER_OPTIONS, on_host
 from jaxev.gaussian.frame import Frame
 from jaxev.gaussian.surface import ZERO, Region, Surface, each, each_live
 from jaxev.model.program import Program, equations
@@ -18,11 +19,10 @@ MAX_POOL_BLOCKS, MAX_MASS_BLOCKS = 16, 256
 
 # Many operations on small arrays, as in the Hessian of a formula, take far longer to optimise than that ever saves.
 _SMALL_BYTES = 2000
-HASTY: dict[str, Any] = {"xla_backend_optimization_level": 0}
-if jax.__version_info__ < (0, 11):
-    HASTY["xla_cpu_use_fusion_emitters"] = False
+HASTY = COMPILER_OPTIONS | {"xla_backend_optimization_level": 0}
 
 
+@on_host(False)
 def run(function: Callable[..., Any], program: Program, *args: Any) -> Any:
     """`function(program, *args)`, compiled."""
     return _compiled(function, program.code)(program, *args)
@@ -67,6 +67,7 @@ def start_count(dimension: int) -> int:
 class Host:
     """What all the subsets of one model's datasets share."""
 
+    @on_host(False)
     def __init__(self, traced: TracedModel, seed: int) -> None:
         self.traced, self.frame, self.key = traced, Frame(traced), new_key(seed)
         self.programs = jax.device_put(self.frame.trace(self.key))
@@ -108,6 +109,7 @@ class Host:
                 break
         return float(np.log(max(allowed, 1) / total)), float(error)
 
+    @on_host(False)
     def _fault(self, block: int, index: int, datasets: tuple[str, ...]) -> Exception:
         key = _draw_keys(self.key, block)[index]
         chart = self.traced.chart

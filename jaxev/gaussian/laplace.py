@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxev.arrays import on_host
 from jaxev.gaussian import parameters, survey
-from jaxev.gaussian.arrays import row
+from jaxev.gaussian.algebra import row
 from jaxev.gaussian.audit import TOLERANCE
 from jaxev.gaussian.host import Host
 from jaxev.gaussian.modes import Total
@@ -33,7 +34,7 @@ class GaussianFit:
     warnings: tuple[str, ...]
 
 
-@np.errstate(all="ignore")  # as in JAX, infinities and NaN are values here, and are dealt with where they matter
+@on_host()
 def fit_gaussian(
     traced: TracedModel, datasets: tuple[str, ...], seed: int, log_prior_mass: float | None = None
 ) -> GaussianFit:
@@ -95,6 +96,7 @@ def _doubts(total: Total, tails: float, wall_error: float, mass_error: float) ->
         yield "The constraint leaves too little of the prior for its mass to be measured by drawing from it."
 
 
+@on_host(False)
 def _without_parameters(traced: TracedModel, datasets: tuple[str, ...]) -> GaussianFit:
     log_z = float(traced.model.log_likelihood(traced.space.constrain({}, traced.chart)[0], datasets))
     if not log_z < np.inf:

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from jaxev.gaussian.arrays import Array, diagonal, finite, log_sum_exp, namespace, rounding, row
+from jaxev.arrays import Array, finite, log_sum_exp, xp
+from jaxev.gaussian.algebra import diagonal, rounding, row
 from jaxev.gaussian.audit import TOLERANCE, Audit, Mode, audit
 from jaxev.gaussian.propagation import propagate
 from jaxev.gaussian.search import Summit
@@ -23,7 +24,7 @@ class Finding(NamedTuple):
 
 def examine(surface: Surface, summits: Summit, normals: Array, left: Array) -> tuple[Finding, Array]:
     """Fit the highest of the summits that are `left`. Returns it, and those that belong to other peaks."""
-    xp, region, heights = namespace(left), surface.region, summits.expansion.height
+    region, heights = surface.region, summits.expansion.height
     index = xp.argmax(xp.where(left, heights, -xp.inf))
     top = row(summits, index)
     mode = Mode(top.expansion, propagate(surface, top.expansion, top.inner))
@@ -61,8 +62,8 @@ class Total(NamedTuple):
     @staticmethod
     def of(findings: Finding) -> "Total":
         """`findings` holds one row for each peak, the highest first."""
-        xp, reports = namespace(findings), findings.audit
-        log_z = log_sum_exp(findings.log_z)
+        reports = findings.audit
+        log_z = log_sum_exp(findings.log_z, 0)
         shares = xp.exp(findings.log_z - log_z)
 
         def mean(fault: Array) -> Array:

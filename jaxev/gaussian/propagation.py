@@ -8,18 +8,8 @@ from the point of expansion.
 import math
 from typing import NamedTuple
 
-from jaxev.gaussian.arrays import (
-    Array,
-    as_matrix,
-    diagonal,
-    epsilon,
-    finite,
-    invert,
-    iterate,
-    log_sum_exp,
-    namespace,
-    outer,
-)
+from jaxev.arrays import Array, epsilon, finite, iterate, log_sum_exp, xp
+from jaxev.gaussian.algebra import as_matrix, diagonal, invert, outer
 from jaxev.gaussian.quadrature import Grid
 from jaxev.gaussian.surface import Expansion, Region, Surface
 
@@ -36,7 +26,6 @@ class Repair(NamedTuple):
 
     @staticmethod
     def of(peak: Expansion, region: Region, inner: Array) -> "Repair":
-        xp = namespace(inner)
         size = xp.sqrt(abs(diagonal(peak.hessian)) + region.units(inner) ** -2)
         curvatures, axes = xp.linalg.eigh(finite(-peak.hessian / outer(size)))
         of_prior = xp.where(region.needed & ~region.scalar, (region.width * size) ** -2, 0) @ axes**2
@@ -85,7 +74,7 @@ class _Sweep(NamedTuple):
 
 def integrate(surface: Surface, peak: Expansion, precision: Array, sites: Sites) -> tuple[Integral, Array, Array]:
     """The integral with these sites; then the grids' nodes, as offsets from the mean, and each one's share."""
-    xp, region = namespace(precision), surface.region
+    region = surface.region
     covariance, log_det = invert(precision + as_matrix(sites.precision))
     pull = peak.gradient + sites.slope
     mean, variance = covariance @ pull, diagonal(covariance)
@@ -95,7 +84,7 @@ def integrate(surface: Surface, peak: Expansion, precision: Array, sites: Sites)
     nodes = (sites.grid.centre - peak.position - mean) + offsets
     slope, curvature = _cavity(sites, mean, variance)
     terms = xp.where(region.integrated, log_weights + log_priors + nodes * (slope - curvature * nodes / 2), 0)
-    totals = log_sum_exp(terms)
+    totals = log_sum_exp(terms, 0)
     log_scales = totals - (LOG_2PI + xp.log(variance)) / 2 - sites.log_factors(mean)
 
     log_scales = xp.where(region.integrated, log_scales, 0)
@@ -106,7 +95,7 @@ def integrate(surface: Surface, peak: Expansion, precision: Array, sites: Sites)
 
 def propagate(surface: Surface, peak: Expansion, inner: Array) -> Fit:
     """Fit the sites, starting from a point `inner` in the bulk of the mode."""
-    xp, region = namespace(inner), surface.region
+    region = surface.region
     low, high = region.around(peak.position)
     inner = xp.where(xp.isfinite(region.period), peak.position, inner)
     repair = Repair.of(peak, region, inner)
@@ -148,12 +137,12 @@ def propagate(surface: Surface, peak: Expansion, inner: Array) -> Fit:
 
 def _cavity(sites: Sites, mean: Array, variance: Array) -> tuple[Array, Array]:
     """The slope and curvature, at the mean, of each coordinate's Gaussian without its own site."""
-    return sites.precision * mean - sites.slope, namespace(mean).maximum(1 / variance - sites.precision, 0)
+    return sites.precision * mean - sites.slope, xp.maximum(1 / variance - sites.precision, 0)
 
 
 def _first_sites(peak: Expansion, precision: Array, region: Region, inner: Array) -> Sites:
     """Sites that put the mean at `inner`. A coordinate that is not needed keeps a site as wide as its prior."""
-    xp, offset = namespace(inner), inner - peak.position
+    offset = inner - peak.position
     stiffness = xp.where(region.integrated, region.units(inner) ** -2 + xp.maximum(-peak.prior_curvature, 0), 0)
     slope = xp.where(region.integrated, stiffness * offset + precision @ offset - peak.gradient, 0)
     stiffness = xp.where(region.needed, stiffness, region.width**-2)

@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxev.arrays import finite
 from jaxev.first_order import is_varying, slope_only
-from jaxev.gaussian.arrays import as_matrix, finite, invert, pick, row
+from jaxev.gaussian.algebra import as_matrix, invert, pick, row
 from jaxev.gaussian.audit import TOLERANCE, Mode
 from jaxev.gaussian.frame import Frame, Programs
 from jaxev.gaussian.modes import Finding, Total, examine

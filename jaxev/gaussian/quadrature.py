@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxev.gaussian.arrays import Array, epsilon, namespace
+from jaxev.arrays import Array, epsilon, xp
 
 NODES, REACH = 127, 9.0
 
@@ -26,14 +26,12 @@ class Grid(NamedTuple):
 
     def nodes(self, low: Array, high: Array) -> tuple[Array, Array]:
         """Each node's offset from the centre, and its log weight."""
-        xp = namespace(self)
         offset, log_slope, depth = self._map(self.width * _places(), low, high)
         spacing = self.width * (np.hypot(1, _places()) * 2 * REACH / (NODES - 1))
         return offset, xp.where(depth < 1, log_slope + xp.log(spacing), -xp.inf)
 
     def refit(self, shares: Array, low: Array, high: Array) -> tuple["Grid", Array]:
         """The grid that suits an integrand with these shares at the nodes, and how far it is from this one."""
-        xp = namespace(shares)
         mean = (shares * _places()).sum(0)
         # Unlike the variance, this measure of width is not led by heavy tails.
         spread = xp.maximum((shares * xp.sqrt(abs(_places() - mean))).sum(0) ** 2, 0.1)
@@ -51,7 +49,7 @@ class Grid(NamedTuple):
 
     def _map(self, straight: Array, low: Array, high: Array) -> tuple[Array, Array, Array]:
         """A logistic map with slope 1 at the centre: its value, its log slope, and how saturated it is, up to 1."""
-        xp, limit = namespace(self), -math.log(epsilon())
+        limit = -math.log(epsilon())
         below, above = (1 / xp.minimum(gap, self.width / epsilon()) for gap in (self.centre - low, high - self.centre))
         rate = below + above
         exponent = xp.clip(rate * straight, -limit, limit)

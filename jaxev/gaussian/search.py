@@ -6,19 +6,8 @@ be infinite, and on a flat ridge it is the point nearest the prior's centre. Fro
 
 from typing import NamedTuple
 
-from jaxev.gaussian.arrays import (
-    Array,
-    as_matrix,
-    diagonal,
-    epsilon,
-    finite,
-    iterate,
-    namespace,
-    outer,
-    pick,
-    rounding,
-    times,
-)
+from jaxev.arrays import Array, epsilon, finite, iterate, xp
+from jaxev.gaussian.algebra import as_matrix, diagonal, outer, pick, rounding, times
 from jaxev.gaussian.surface import ZERO, Expansion, Region, Surface
 
 CENTRED = 1e-3  # the first stage ends with a step that promised less than this
@@ -48,7 +37,7 @@ class _Ascent(NamedTuple):
 
 def choose_starts(draws: Array, heights: Array, region: Region, count: int) -> Array:
     """The highest draws, which find the main peak, and then each time the draw furthest from all that are chosen."""
-    xp, usable = namespace(draws), heights > ZERO
+    usable = heights > ZERO
     places = xp.arcsinh((draws - region.centre) / region.width)  # so that a heavy tail does not take every start
     highest = xp.argsort(xp.where(usable, -heights, xp.inf))
     chosen, clearance = [], xp.where(usable, xp.inf, -1)
@@ -63,7 +52,7 @@ def ascend(surface: Surface, starts: Array, max_steps: int, inner: Array | None 
     """Climb from each start. Given the points `inner` of earlier ascents, skip the first stage, and climb
     even the flattest ridge to its top.
     """
-    xp, region = namespace(starts), surface.region
+    region = surface.region
     zero, count, flat = xp.zeros_like(starts), len(starts), FLAT if inner is None else 0
 
     def advance(carry: tuple[Array, _Ascent]) -> tuple[Array, _Ascent]:
@@ -104,26 +93,24 @@ def pinned(here: Expansion, low: Array, high: Array) -> Array:
 
 def restricted(precision: Array, free: Array) -> Array:
     """The same matrix with each row and column that is not free replaced by the identity's."""
-    xp = namespace(precision)
     return xp.where(outer(free), precision, xp.eye(free.shape[-1]))
 
 
 def _gaps(position: Array, region: Region, centring: Array) -> Array:
     """The distances to the lower and upper bounds that repel an ascent; infinite for those that do not."""
-    xp = namespace(position)
     gaps = xp.stack([position - region.low, region.high - position])
     return xp.where(centring[:, None] & region.needed & (gaps > 0), gaps, xp.inf)
 
 
 def _height(here: Expansion, region: Region, centring: Array) -> Array:
-    return here.height + finite(namespace(centring).log(_gaps(here.position, region, centring))).sum((0, -1))
+    return here.height + finite(xp.log(_gaps(here.position, region, centring))).sum((0, -1))
 
 
 def _propose(
     here: Expansion, region: Region, inner: Array, centring: Array, damping: Array, flat: float
 ) -> tuple[Array, Array]:
     """The next point to try, and the gain that the expansion promises there."""
-    xp, z = namespace(inner), here.position
+    z = here.position
     push = 1 / _gaps(z, region, centring)
     slope = here.slope + push[0] - push[1]
     precision = here.precision + as_matrix((push**2).sum(0))

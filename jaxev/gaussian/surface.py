@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxev.gaussian.arrays import Array, as_matrix, epsilon, finite, namespace, smallest_length
+from jaxev.arrays import Array, epsilon, finite, xp
+from jaxev.gaussian.algebra import as_matrix, smallest_length
 from jaxev.gaussian.frame import Programs
 from jaxev.model.program import Program
 from jaxev.model.target import Switches
@@ -51,7 +52,6 @@ class Region(NamedTuple):
 
     @staticmethod
     def of(draws: Array, low: Array, high: Array, periodic: Array, scalar: Array, needed: Array) -> "Region":
-        xp = namespace(draws)
         ordered, count = xp.sort(draws, axis=0), len(draws)
         width = xp.maximum(finite(ordered[3 * count // 4] - ordered[count // 4]) / 1.35, smallest_length())
 
@@ -69,21 +69,20 @@ class Region(NamedTuple):
         return self.scalar & self.needed
 
     def clip(self, z: Array) -> Array:
-        return namespace(z).clip(z, self.low, self.high)
+        return xp.clip(z, self.low, self.high)
 
     def around(self, z: Array) -> tuple[Array, Array]:
         """The bounds, with each circle cut open opposite z."""
-        xp = namespace(z)
         return xp.maximum(self.low, z - self.period / 2), xp.minimum(self.high, z + self.period / 2)
 
     def shortest(self, move: Array) -> Array:
         """The same move, the short way round each circle."""
-        return move - finite(self.period) * namespace(move).round(move / self.period)
+        return move - finite(self.period) * xp.round(move / self.period)
 
     def units(self, z: Array) -> Array:
         """A long step from z. A prior may span many decades, so beside a bound it is the distance to that."""
         nearness = 1 / (z - self.low + smallest_length()) + 1 / (self.high - z + smallest_length())
-        return namespace(z).where(nearness > 0, 1 / nearness, self.width)
+        return xp.where(nearness > 0, 1 / nearness, self.width)
 
 
 class Surface(NamedTuple):
@@ -112,7 +111,7 @@ class Surface(NamedTuple):
         return Expansion(z, value, gradient, hessian, prior, prior_gradient, prior_curvature)
 
     def _counted(self, terms: Array) -> Array:
-        return namespace(terms).where(self.switches.coordinates, terms, 0)
+        return xp.where(self.switches.coordinates, terms, 0)
 
 
 def each(program: Program, rows: Array, *rest: Any) -> Any:

@@ -5,7 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxev.gaussian.arrays import epsilon, finite, log_sum_exp, row
+from jaxev.arrays import epsilon, finite, log_sum_exp
+from jaxev.gaussian.algebra import row
 from jaxev.gaussian.audit import Mode, log_mean
 from jaxev.gaussian.host import Host, start_count
 from jaxev.gaussian.modes import Finding, Total, examine
@@ -72,7 +73,7 @@ def unexplained_mass(surface: Surface, findings: Finding, total: Total, rng: np.
     integral, dimension = main.fit.integral, region.needed.sum()
     stretches = np.geomspace(1.2, 300, TAIL_DRAWS)[:, None]
     normals = region.needed * stretches * rng.standard_normal((TAIL_DRAWS, region.needed.size))
-    log_mixture = log_sum_exp(-(normals**2).sum(1) / (2 * stretches**2) - dimension * np.log(stretches))
+    log_mixture = log_sum_exp(-(normals**2).sum(1) / (2 * stretches**2) - dimension * np.log(stretches), 0)
     log_proposal = log_mixture - np.log(TAIL_DRAWS) + (integral.log_det - dimension * LOG_2PI) / 2
     offsets = main.offsets(normals, region)
     inside = main.inside(offsets, region).all(1)
@@ -83,7 +84,7 @@ def unexplained_mass(surface: Surface, findings: Finding, total: Total, rng: np.
     def expanded(mode: Mode) -> np.ndarray:
         return mode.expanded(region.shortest(z - mode.peak.position))
 
-    explained = log_sum_exp(np.stack([expanded(row(findings.mode, i)) for i in np.flatnonzero(total.shares > 0)]))
+    explained = log_sum_exp(np.stack([expanded(row(findings.mode, i)) for i in np.flatnonzero(total.shares > 0)]), 0)
     values, rest = surface.smooth(z), surface.scalar_priors(z).sum(1) - log_proposal[inside] - total.log_z
     excess = np.exp(values + rest) - np.exp(explained + rest)
     return float(np.sum(excess, where=values > explained + 1)) / TAIL_DRAWS

@@ -15,6 +15,8 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from jaxev.arrays import on_host
+
 # The intermediate values of one batch may take this many bytes; a heavier function is mapped in smaller batches.
 BATCH_BYTES = 2**28
 
@@ -39,6 +41,7 @@ class Program:
     code: _Code = field(metadata={"static": True})
 
     @staticmethod
+    @on_host(False)
     def trace(function: Callable[..., Any], *args: Any) -> "Program":
         closed, shapes = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*args)
         jaxpr, data = _hoist(closed)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxev.arrays import Array, branch, compiled, select, xp
-from jaxev.gaussian.climb import climb
+from jaxev.tempering.climb import climb
 
 MAX_DRIVERS = 8
 REACH = 5.0  # the scale stops changing this many widths from the centre

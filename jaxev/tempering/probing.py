@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from jaxev.arrays import Array, compiled, is_host, jax_key, split, xp
+from jaxev.arrays import Array, compiled, finite, is_host, jax_key, split, xp
 from jaxev.model.chart import Chart
 from jaxev.model.target import Evaluation, Target
 
@@ -32,6 +32,15 @@ def in_batches(function: Callable[[Array], Any], rows: Array) -> Any:
 
 def evaluate(target: Target, chart: Chart, x: Array) -> Evaluation:
     return in_batches(lambda x: _evaluate(target, chart, x), x)
+
+
+def height_of(found: Evaluation) -> Array:
+    """log πL; -inf where that is not a number."""
+    return finite(found.log_prior + found.log_like, -xp.inf)
+
+
+def heights(target: Target, chart: Chart, x: Array) -> Array:
+    return height_of(evaluate(target, chart, x))
 
 
 def draw_prior(target: Target, chart: Chart, key: Array, count: int) -> Array:

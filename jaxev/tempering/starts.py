@@ -6,7 +6,7 @@ from jaxev.arrays import Array, branch, finite, split, uniform, xp
 from jaxev.model.chart import rechart
 from jaxev.model.target import Target
 from jaxev.tempering.mixture import Component, squared_length
-from jaxev.tempering.probing import draw_prior, evaluate
+from jaxev.tempering.probing import draw_prior, evaluate, heights
 from jaxev.tempering.state import Run
 
 LINES, LINE_POINTS = 32, 128
@@ -100,8 +100,7 @@ def _summits_on_lines(target: Target, run: Run, key: Array, low: Array, centre: 
     through_centre = centre + (5 * grid - 2.5) * (origins - centre)
     points = xp.where((lines >= LINES - CENTRAL_LINES)[:, None, None], through_centre, along_axis)
 
-    found = evaluate(target, run.reference.chart, points.reshape(-1, d))
-    height = finite(found.log_prior + found.log_like, -xp.inf).reshape(LINES, -1)
+    height = heights(target, run.reference.chart, points.reshape(-1, d)).reshape(LINES, -1)
     summit = (height >= xp.roll(height, 1, axis=1)) & (height > xp.roll(height, -1, axis=1))
     distance = xp.where(summit, abs(points - origins).sum(-1), xp.inf)
     summit &= distance > distance.min(axis=1, keepdims=True)

@@ -6,7 +6,7 @@ from jaxev.arrays import branch, finite, log_sum_exp, softmax, split, uniform, u
 from jaxev.model.target import Target
 from jaxev.tempering.fitting import resample
 from jaxev.tempering.integration import Anchor
-from jaxev.tempering.probing import evaluate
+from jaxev.tempering.probing import evaluate, height_of
 from jaxev.tempering.scout import restarted
 from jaxev.tempering.state import Chains, Pool, Run, Stage
 
@@ -23,7 +23,7 @@ def warm(target: Target, run: Run) -> Run:
     count, reference = rows * rungs * ladders, run.reference
     x = reference.flow.to_x(reference.mixture.draw(draw_key, count)[0])[0]
     found = evaluate(target, reference.chart, x)
-    log_target = finite(found.log_prior + found.log_like, -xp.inf)
+    log_target = height_of(found)
     ratio = finite(log_target - reference.log_density(x), -xp.inf)
     overlap = 1 / xp.sum(softmax(ratio) ** 2) / count
     run = update(run, evaluations=run.evaluations + count)

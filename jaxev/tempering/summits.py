@@ -1,0 +1,100 @@
+"""Climbs from many starts at once, and the shape of the posterior where they end."""
+
+from typing import Any, NamedTuple
+
+import jax
+
+from jaxev.arrays import (
+    Array,
+    compiled,
+    epsilon,
+    finite,
+    put,
+    select,
+    update,
+    xp,
+)
+from jaxev.model.chart import Chart
+from jaxev.model.target import Target
+from jaxev.tempering import probing
+from jaxev.tempering.climb import advance, begin
+from jaxev.tempering.mixture import LEAST_HEAVY_SHARE, Component
+from jaxev.tempering.state import SUMMITS, Run
+
+FIRST_STARTS = 208  # the suspects, which every full pass uses
+CLIMBING_STEPS = 80
+
+
+class Ends(NamedTuple):
+    x: Array
+    height: Array  # log πL; -inf for a start that was not used
+    converged: Array
+
+
+def gradient_cost(target: Target, d: int) -> int:
+    """Evaluations for one gradient."""
+    return 1 if target.differentiable else d + 1
+
+
+def _slopes(target: Target, chart: Chart, frame: Component, x: Array) -> tuple[Array, Array]:
+    """log πL at each row of x, and its gradient in the frame's whitened coordinates."""
+    if target.differentiable:
+        found = probing.evaluate(target, chart, x)
+        return probing.height_of(found), frame.times(finite(found.grad_prior + found.grad_like), frame.factor.T)
+    step = epsilon() ** 0.35
+    points = x[:, None] + step * xp.pad(frame.factor, ((1, 0), (0, 0)))
+    heights = probing.heights(target, chart, points.reshape(-1, x.shape[1])).reshape(len(x), -1)
+    return heights[:, 0], finite((heights[:, 1:] - heights[:, :1]) / step)
+
+
+@compiled
+def climb_all(target: Target, chart: Chart, frame: Component, x: Array, launching: Array) -> tuple[Ends, Array]:
+    """Climb from the starts in a fixed number of lanes; a lane that finishes takes the next, for `launching` steps."""
+    count, d = x.shape
+    lanes = 128 if target.differentiable else 16
+    queue = frame.whiten(x)
+
+    def position(z: Array) -> Array:
+        return frame.mean + frame.times(z, frame.factor)
+
+    def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        climbs, index, age, ends, launched, time = carry
+        trials = position(climbs.position + climbs.direction)
+        found = _slopes(target, chart, frame, trials)
+        climbs = jax.vmap(lambda climb, found: advance(lambda _: found, climb))(climbs, found)
+        over = (climbs.done | (age >= CLIMBING_STEPS)) & (index < count)
+        end = xp.column_stack([climbs.position, climbs.value, climbs.done])
+        ends = put(ends, xp.where(over, index, count), end)
+        launch = (time < launching) | ((launched < FIRST_STARTS) & (launching > 0))
+        index = xp.where(over, xp.where(launch, launched + xp.cumsum(over) - 1, count), index)
+        climbs = jax.vmap(select)(over, jax.vmap(begin)(queue.at[index].get(mode="clip")), climbs)
+        return climbs, index, xp.where(over, 0, age + 1), ends, launched + over.sum(), time + 1
+
+    index, unused = xp.arange(lanes), xp.zeros((count, d + 2)).at[:, d].set(-xp.inf)
+    first = jax.vmap(begin)(queue[:lanes]), index, 0 * index, unused, lanes, 0
+    *_, ends, _, time = jax.lax.while_loop(lambda carry: xp.any(carry[1] < count), step, first)
+    return Ends(position(ends[:, :d]), ends[:, d], ends[:, d + 1] > 0), time * lanes * gradient_cost(target, d)
+
+
+def gaussian_at(target: Target, run: Run, x: Array) -> tuple[Component, Array]:
+    """The Gaussian with the curvature at x, from differences of gradients; and whether x is no true summit."""
+    frame, d = run.scout.metric, len(x)
+    step = epsilon() ** (0.4 if target.differentiable else 0.2)
+    points = x + step * xp.concatenate([frame.factor, -frame.factor])
+    _, slopes = _slopes(target, run.reference.chart, frame, points)
+    curvature = finite((slopes[d:] - slopes[:d]) / (2 * step))
+    values, vectors = xp.linalg.eigh((curvature + curvature.T) / 2)
+    flat = values < 0.02
+    values = xp.where(flat, 1, values)  # a flat or upturned direction gets the population's width
+    shape = frame.reshaped((vectors * values**-0.5).T, vectors * values**0.5, -xp.sum(xp.log(values)) / 2)
+    rising = xp.sum((slopes.mean(0) @ vectors) ** 2 / values) > 0.1
+    return update(shape, log_weight=0, mean=x, heavy_share=LEAST_HEAVY_SHARE), flat.any() | rising
+
+
+def distinct(frame: Component, ends: Ends) -> Array:
+    """The highest summits, each once."""
+    # Copies of a summit are neighbours along any line.
+    along = frame.whiten(ends.x) @ xp.sin(xp.arange(ends.x.shape[1]) + 1.0)
+    order = xp.argsort(xp.where(ends.converged, along, xp.inf))
+    first = ends.converged[order] & (abs(along[order] - xp.roll(along[order], 1)) > 0.01)
+    return ends.x[order[xp.argsort(xp.where(put(first, 0, True), -ends.height[order], xp.inf))[:SUMMITS]]]
