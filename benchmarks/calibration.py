@@ -109,7 +109,7 @@ def main(
     print("| Figure | Mean | Spread | Worst | Unreliable |\n|---|--:|--:|--:|--:|")
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
         for found in pool.map(
-            partial(pulls, seeds=range(first_seed, first_seed + seeds)), names or [*EVIDENCES, *RATIOS]
+            partial(pulls, seeds=range(first_seed, first_seed + seeds)), names or [*RATIOS, *EVIDENCES]
         ):
             for label, values in found.items():
                 mean, spread, worst = np.nanmean(values), np.nanstd(values, ddof=1), np.nanmax(abs(values))

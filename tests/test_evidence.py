@@ -183,3 +183,9 @@ def test_nan_that_only_the_posterior_reaches_is_an_error_too():
     model = jaxev.Model(NORMAL, lambda p: jnp.where(p["x"] > 6, jnp.nan, norm.logpdf(6, p["x"], 0.1)))
     with pytest.raises(jaxev.InputError, match="is nan at x = 6"):
         jaxev.evidence(model)
+
+
+def test_a_numpy_likelihood_gets_vectors_and_fixed_integers_as_they_are():
+    prior = {"x": dist.Normal().expand([3]), "count": 2, "mask": np.array([True, False, True])}
+    likelihood = jaxev.numpy_likelihood(lambda p: -np.sum(p["x"][p["mask"]][: p["count"]] ** 2) / 2)
+    assert_right(jaxev.evidence(jaxev.Model(prior, likelihood)), -math.log(2))

@@ -1,4 +1,5 @@
 import dataclasses
+import math
 
 import jax
 import jax.numpy as jnp
@@ -173,12 +174,15 @@ def raw_callback(p):
 @pytest.mark.parametrize(
     ("slip", "message"),
     [
-        (lambda p: p["x"] * jnp.ones(3), r"'survey' returns an array of shape \(3,\).*jnp.sum"),
+        (lambda p: p["x"] * jnp.ones(3), r"'survey' returns an array of shape \(3,\).*\.sum\(\)"),
         (lambda p: p["y"], "'survey' reads 'y', but the prior has only 'x'"),
         (lambda p: np.exp(p["x"]), "'survey' uses NumPy.*numpy_likelihood"),
         (lambda p: 0.0 if p["x"] > 0 else -1.0, "'survey' uses NumPy.*jnp.where"),
         (lambda p: None, "'survey' returns NoneType"),
-        (lambda p: 1 / 0, "'survey' raised ZeroDivisionError"),
+        (lambda p: 1 / 0, r"'survey' raised ZeroDivisionError in test_model.py, line \d+"),
+        (lambda p: p.x, r"write p\['x'\]"),
+        (lambda p: jnp.sum([1.0, 2.0] - p["x"]), "Convert lists"),
+        (jaxev.numpy_likelihood(lambda p: math.log(p["x"])), r"'survey' raised ValueError.*at x = -"),
         (raw_callback, "'survey' calls jax.pure_callback.*numpy_likelihood"),
         (lambda p: jnp.inf, r"'survey' is inf .*must be finite"),
         (lambda p: jnp.where(p["x"] > 0, jnp.inf, 0), r"'survey' is inf at x = .*must be finite"),

@@ -31,9 +31,9 @@ def numpy_likelihood(function: Callable[[dict[str, Any]], float]) -> Callable[[d
             name: jax.lax.bitcast_convert_type(jnp.asarray(value, dtype), jnp.uint16)
             for name, value in parameters.items()
         }
-        ranks = tuple((name, value.ndim) for name, value in bits.items())
+        layout = tuple((name, jnp.ndim(value), jnp.result_type(value)) for name, value in parameters.items())
         shape = jax.ShapeDtypeStruct((dtype.itemsize // 2,), jnp.uint16)
-        result = jax.pure_callback(_OverBatch(function, ranks, dtype), shape, bits, vmap_method="broadcast_all")
+        result = jax.pure_callback(_OverBatch(function, layout, dtype), shape, bits, vmap_method="broadcast_all")
         return jax.lax.bitcast_convert_type(result, dtype)
 
     return likelihood
@@ -44,13 +44,13 @@ class _OverBatch:
     """Calls the function on each point of a batch. Equal instances share their compiled code."""
 
     function: Callable[[dict[str, Any]], float]
-    ranks: tuple[tuple[str, int], ...]
+    layout: tuple[tuple[str, int, np.dtype], ...]  # each parameter's name, rank and type
     dtype: np.dtype
 
     def __call__(self, bits: dict[str, Any]) -> np.ndarray:
-        name, rank = self.ranks[0]
-        batch = bits[name].shape[: bits[name].ndim - rank]
-        values = {name: np.array(value).view(self.dtype)[..., 0] for name, value in bits.items()}
+        name, rank, _ = self.layout[0]
+        batch = bits[name].shape[: bits[name].ndim - rank - 1]
+        values = {name: np.array(bits[name]).view(self.dtype)[..., 0].astype(own) for name, _, own in self.layout}
         with np.errstate(all="ignore"):
             results = [self._one({name: v[index] for name, v in values.items()}) for index in np.ndindex(batch)]
         return np.array(results, self.dtype).reshape(*batch, 1).view(np.uint16)

@@ -160,7 +160,8 @@ def _checked_prior(prior: Any) -> dict[str, Any]:
             check_distribution(_checked_name(name), entry)
         elif not isinstance(entry, int | float | np.number | np.ndarray | Array):
             raise InputError(
-                f"The prior of {name!r} is a {type(entry).__name__}. Use a NumPyro distribution, such as "
+                f"The prior of {name!r} is a {'class' if isinstance(entry, type) else type(entry).__name__}. "
+                "Use a NumPyro distribution, such as "
                 "numpyro.distributions.Uniform(low, high), or a number or an array to fix it."
             )
     return dict(prior)

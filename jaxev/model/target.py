@@ -65,7 +65,10 @@ class TracedModel:
 
     def __init__(self, model: Model) -> None:
         if not isinstance(model, Model):
-            raise InputError(f"Expected a jaxev.Model, not a {type(model).__name__}: jaxev.Model(prior, likelihood).")
+            raise InputError(
+                f"Expected a jaxev.Model, not a {type(model).__name__}. Use jaxev.Model(prior, likelihood) or "
+                "jaxev.Model.from_numpyro(function, *data)."
+            )
         self.model = model
         self.space = Space(model.prior)
         self.dimension = self.space.dimension
@@ -138,23 +141,29 @@ class TracedModel:
     def explain_fault(self, x: np.ndarray, chart: Chart, datasets: Sequence[str]) -> InputError:
         """The error for a point at which the density is NaN or +inf."""
         parameters, log_densities = self.space.constrain(self.space.split(jnp.asarray(x)), chart)
+        if broken := [name for name, value in log_densities.items() if not jnp.isfinite(value)]:
+            return InputError(
+                f"The prior of {terms.listing(broken)} gives no finite density to its own draws. Check its arguments: "
+                "finite bounds in the right order, and positive scales."
+            )
         for dataset in datasets:
-            value = self.model.log_likelihood(parameters, [dataset])
+            shown = (name for name in parameters if name in self.reads[dataset])
+            values = (f"{name} = {np.array2string(np.asarray(parameters[name]), threshold=8)}" for name in shown)
+            point = ", ".join(values) or "every point"
+            try:
+                value = self.model.log_likelihood(parameters, [dataset])
+            except InputError as error:
+                return InputError(f"{error} (at {point}). Return -inf where L is zero, or add a constraint.")
             if not value < jnp.inf:
-                shown = [name for name in parameters if name in self.reads[dataset]]
-                point = ", ".join(f"{n} = {np.array2string(np.asarray(parameters[n]), threshold=8)}" for n in shown)
                 cure = (
                     'To keep the prior out of there, add a constraint; if L is zero there, pass nan="zero" to Model.'
                     if jnp.isnan(value)
                     else "A likelihood must be finite; for one that is zero, return -inf."
                 )
-                return InputError(
-                    f"The log-likelihood of dataset {dataset!r} is {value} at {point or 'every point'}. {cure}"
-                )
-        broken = [name for name, value in log_densities.items() if not jnp.isfinite(value)]
+                return InputError(f"The log-likelihood of dataset {dataset!r} is {value} at {point}. {cure}")
         return InputError(
-            f"The prior of {terms.listing(broken or self.space.sites)} gives no finite density to its own draws. Check "
-            "its arguments: finite bounds in the right order, and positive scales."
+            f"A likelihood of {terms.listing(datasets)} failed at a point, and not when it was called there again. It "
+            "must depend on its parameters alone."
         )
 
     @property

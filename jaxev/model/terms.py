@@ -1,7 +1,12 @@
 """Calls to the user's functions, with their common slips put into words."""
 
 import contextlib
+import re
+import site
+import sysconfig
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 import jax
@@ -36,6 +41,9 @@ def check_names(datasets: Sequence[str], names: Sequence[str]) -> None:
 class _Parameters(dict[str, Array]):
     role = ""
 
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"the parameters are a dict: write p[{name!r}]")
+
     def __missing__(self, name: str) -> NoReturn:
         raise InputError(
             f"The {self.role} reads {name!r}, but the prior has only {listing(self)}. Correct the name, or add it to "
@@ -56,7 +64,16 @@ def explained(role: str) -> Iterator[None]:
             "Use jax.numpy, jnp.where, & and |, or wrap a plain Python likelihood in jaxev.numpy_likelihood."
         ) from error
     except Exception as error:
-        raise InputError(f"The {role} raised {type(error).__name__}: {error}") from error
+        unconverted = isinstance(error, TypeError) and re.search(r"list|Series|DataFrame", str(error))
+        cure = " Convert lists and pandas columns with np.asarray." if unconverted else ""
+        raise InputError(f"The {role} raised {type(error).__name__}{_place(error)}: {error}{cure}") from error
+
+
+def _place(error: Exception) -> str:
+    """The line of the user's own code at which an error arose."""
+    libraries = (str(Path(__file__).parent.parent), *site.getsitepackages(), sysconfig.get_path("stdlib"))
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
+    return f" in {Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""
 
 
 def call(role: str, function: Callable[[Parameters], Any], parameters: Parameters) -> Any:
@@ -79,7 +96,7 @@ def _scalar(role: str, function: Callable[[Parameters], Any], parameters: Parame
 
 def log_likelihood(dataset: str, function: Callable[[Parameters], Any], parameters: Parameters) -> Array:
     role = f"likelihood of dataset {dataset!r}"
-    value = _scalar(role, function, parameters, "jnp.sum")
+    value = _scalar(role, function, parameters, ".sum()")
     if value.dtype.kind in "bc":
         raise InputError(f"The {role} returns a {value.dtype} value. It must return log L, a real number.")
     return value.astype(float)
@@ -90,7 +107,7 @@ def total_log_likelihood(datasets: Mapping[str, Callable[[Parameters], Any]], pa
 
 
 def is_allowed(constraint: Callable[[Parameters], Any], parameters: Parameters) -> Array:
-    value = _scalar("constraint", constraint, parameters, "jnp.all")
+    value = _scalar("constraint", constraint, parameters, ".all()")
     if value.dtype != bool:
         raise InputError(f"The constraint returns a {value.dtype} value. It must be true or false, like p['x'] > 0.")
     return value

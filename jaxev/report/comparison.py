@@ -112,9 +112,7 @@ class Comparison(Result):
                 "0" if name == best else with_error(self.log_bayes_factor(name, best), self.error(name, best)),
                 number(self.gaussian_log_bayes_factor(name, best)) + ("*" if {name, best} & set(doubtful) else " "),
                 odds(self.log_odds(name, best)),
-                "< 0.001"
-                if probabilities[name] < 5e-4
-                else f"{number(probabilities[name], 3)} ± {number(errors[name], 3)}",
+                "< 0.001" if probabilities[name] < 5e-4 else with_error(probabilities[name], errors[name]),
                 number(gaussians[name], 3) + ("*" if doubtful else " "),
             ]
             for name, z in self.evidences.items()

@@ -193,7 +193,11 @@ class Consistency(Result):
     def _notes(self) -> Iterator[str]:
         if not all(r.gaussian_reliable for r in self.ratios):
             doubtful = ", ".join("+".join(group) for group, gaussian in self.gaussians.items() if not gaussian.reliable)
-            reason = f"the approximation fails for {doubtful}" if doubtful else "it differs from the exact one"
+            reason = (
+                f"the posterior of {doubtful} fails its checks, so any agreement may be luck"
+                if doubtful
+                else "it differs from the exact one"
+            )
             yield f"* The Gaussian figure is not to be trusted: {reason}."
         if unshared := [r.label for r in self.ratios if r.reliable and math.isnan(r.sigma)]:
             yield f"σ is undefined for {', '.join(unshared)}: they share no clearly constrained direction."

@@ -29,11 +29,7 @@ def worth_bending(run: Run, mismatch: Array) -> Array:
     possible = 1 < len(run.edges.bounded) <= MAX_BENT_DIMENSION
     # One flow seldom suits several modes, so a mixture that has them must fit worse before one is tried.
     several = (run.reference.mixture.size > 3) & ~run.reference.flow.pivots.any()
-    return (
-        (mismatch > WORTH_BENDING * (1 + 1.5 * several))
-        & ((run.round.bends < MAX_BENDS) | run.reference.flow.pivots.any())
-        & possible
-    )
+    return (mismatch > WORTH_BENDING * (1 + 1.5 * several)) & (run.round.bends < MAX_BENDS) & possible
 
 
 def refit(run: Run) -> Run:

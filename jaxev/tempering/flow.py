@@ -13,7 +13,7 @@ from jaxev.arrays import Array, branch, compiled, select, xp
 from jaxev.tempering.climb import climb
 
 MAX_DRIVERS = 8
-REACH = 5.0  # the scale stops changing this many widths from the centre
+REACH = 8.0  # the scale stops changing this many widths from the centre
 LEAST_GAIN = 0.1  # in held-out log density, for each driver
 TRAINING_STEPS = 50
 EXACTNESS = 100.0

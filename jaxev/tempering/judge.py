@@ -62,7 +62,8 @@ def _improving(run: Run) -> Array:
     """Whether to refit. That goes on for as long as it helps, because a poor reference hides its own mistakes."""
     robust, plain = _mismatch(run)
     # The first reference was fitted to the scout's population, whose errors the chains would be slow to forget.
-    first = (run.round.number == 1) & (run.round.earlier.sweeps == 0) & (plain > WORTH_REPLACING)
+    doubtful = (plain > WORTH_REPLACING) | run.reference.flow.pivots.any()
+    first = (run.round.number == 1) & (run.round.earlier.sweeps == 0) & doubtful
     return first | ((robust > WORTH_REFITTING) & (robust < 0.7 * run.round.mismatch))
 
 
@@ -90,6 +91,9 @@ def _new_round(run: Run) -> Run:
     bend = worth_bending(run, xp.maximum(robust, 2 * suspect)) & (
         (run.round.number > 1) | (plain > WORTH_BENDING_EARLY)
     )
+    bend |= (
+        run.reference.flow.pivots.any()
+    )  # each round's samples reach further into the tails that a flow extrapolates
     refit = Stage.TUNE if run.plan.textbook else xp.where(bend, Stage.BEND, Stage.REFIT)
     search = suspect | run.failed[Check.LATE_MODES] | (robust > WORTH_SEARCHING)
 

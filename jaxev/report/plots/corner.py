@@ -96,7 +96,8 @@ def chosen(parameters: Sequence[str] | None, available: Sequence[str]) -> list[s
         raise InputError("There is no constrained parameter to plot.")
     if parameters is None:
         return list(available[:DEFAULT_PARAMETERS])
-    if isinstance(parameters, str) or not 0 < len(parameters) <= MOST_PARAMETERS or set(parameters) - set(available):
+    parameters = [parameters] if isinstance(parameters, str) else parameters
+    if not 0 < len(parameters) <= MOST_PARAMETERS or set(parameters) - set(available):
         raise InputError(f"Choose a list of 1 to {MOST_PARAMETERS} of {listing(available)}, not {parameters!r}.")
     return list(dict.fromkeys(parameters))
 
