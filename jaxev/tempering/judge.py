@@ -7,6 +7,9 @@ from jaxev.tempering.diagnostics import STALE_SHARE, effective_samples, failed_c
 from jaxev.tempering.scout import restarted
 from jaxev.tempering.state import BLOCK, HISTORY_ROWS, Check, Run, Stage
 
+# In a shorter round the ladders' estimates are skewed, so that a high log Z comes with too small an error. Only a
+# warm start, whose first part is a single block, trades that for speed.
+LEAST_SWEEPS = 64
 MAX_RUNGS = 128
 CROWDED = 0.45  # the mean share of swaps rejected, above which more rungs pay
 
@@ -24,7 +27,8 @@ def judge(run: Run) -> Run:
     hopeless = failed[Check.GAP] & run.ladder.fixed & (run.round.number > 1)
 
     def carry_on() -> Run:
-        longer = update(run.round, planned=_sweeps(run, xp.minimum(shortfall, 4)), earlier=run.round.tally)
+        planned = xp.maximum(_sweeps(run, xp.minimum(shortfall, 4)), LEAST_SWEEPS * (run.kept > BLOCK) * ~begun)
+        longer = update(run.round, planned=planned, earlier=run.round.tally)
         again = restarted(run._replace(scout=update(run.scout, attempt=run.scout.attempt + 1)))
         return select(begun & failed[Check.PRIOR_LEG], again, update(run, stage=Stage.SAMPLE, round=longer))
 
