@@ -41,8 +41,8 @@ def with_lone_tail(run):
 
 
 FAULTS = {
-    Check.ERROR: lambda run: run._replace(goal=run.goal._replace(error=np.array(0.002))),
-    Check.SAMPLES: lambda run: run._replace(goal=run.goal._replace(effective_samples=np.array(4000.0))),
+    Check.ERROR: lambda run: run._replace(goal=run.goal._replace(error=np.array(0.0012))),
+    Check.SAMPLES: lambda run: run._replace(goal=run.goal._replace(effective_samples=np.array(6000.0))),
     Check.DRIFT: lambda run: with_ladders_moved(run, 0.05, 0.1),
     Check.DISAGREEMENT: lambda run: with_ladders_moved(run, *[1.5 * (np.arange(64) == 5)] * 2),
     Check.TAIL: with_lone_tail,
