@@ -112,7 +112,7 @@ def test_a_notebook_gets_a_picture():
     assert comparison().plot()._repr_png_().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("parameters", [["nothing"], X, [], ["fixed"]])
+@pytest.mark.parametrize("parameters", [["nothing"], "no such name", [], ["fixed"]])
 def test_a_bad_choice_of_parameters_is_named(parameters):
     with pytest.raises(jaxev.InputError, match="Choose a list"):
         measurements().plot(parameters)
