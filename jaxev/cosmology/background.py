@@ -18,6 +18,7 @@ HUBBLE_LENGTH = 2997.92458  # c / (100 km/s/Mpc), in Mpc
 # The fewest that keep flat ΛCDM distances within 1e-6 out to last scattering, for Ω_m from 0.02 to 2.8.
 NODES = 12
 _SOUND_NODES = 4
+_GYR_PER_MPC = 3.26156378e-3  # the time that light takes
 _PHOTON_DENSITY = (2.7255 / 2.7) ** 4  # relative to that at 2.7 K
 
 Scalar = Array | float
@@ -99,6 +100,17 @@ def sound_horizon(cosmology: Cosmology, omega_b: Scalar, z: ArrayLike, *, nodes:
         return jax.lax.rsqrt(3 + 3 * 31500 / _PHOTON_DENSITY * omega_b * a)
 
     return _distance_travelled(cosmology, 0.0, _scale_factor(z), nodes, sound_speed)
+
+
+def age(cosmology: Cosmology, *, nodes: int = NODES) -> Array:
+    """The time since the big bang, in Gyr."""
+    return _GYR_PER_MPC * _distance_travelled(cosmology, 0.0, 1.0, nodes, lambda a: a)
+
+
+def growth_today(cosmology: Cosmology) -> Array:
+    """The linear growth factor (5/2) Ω_m ∫ da / (a E)³, which is 1 for matter alone. It holds only for w = -1."""
+    integral = _distance_travelled(cosmology, 0.0, 1.0, NODES, lambda a: a**3 / _density(cosmology, a))
+    return 2.5 * cosmology.Omega_m * integral * cosmology.h / HUBBLE_LENGTH
 
 
 def _scale_factor(z: ArrayLike) -> Array:

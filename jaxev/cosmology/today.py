@@ -1,0 +1,48 @@
+"""Do DESI, Planck, SH0ES and today's supernovae agree, and under which model?"""
+
+from typing import Literal
+
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jax import Array
+
+from jaxev.cosmology.background import expansion_rate
+from jaxev.cosmology.box import has_big_bang, uniform_priors, universe
+from jaxev.cosmology.choices import check_choice
+from jaxev.cosmology.hubble import hubble_tension
+from jaxev.cosmology.supernovae import pantheon_plus, union3
+from jaxev.model.model import Model
+from jaxev.model.space import Parameters
+
+_SAMPLES = {"union3": union3, "pantheon_plus": pantheon_plus}
+
+
+def concordance_today(
+    extension: Literal["none", "curvature", "w0wa"] = "none", supernovae: Literal["union3", "pantheon_plus"] = "union3"
+) -> Model:
+    """The model of `hubble_tension` with a fourth dataset, `sn`, and perhaps curvature or evolving dark energy.
+
+    The priors are uniform: `Omega_k` from -0.3 to 0.3; or `w0` from -3 to 1 and `wa` from -3 to 2 with w0 + wa < 0.
+    Universes with no big bang are cut out. The two samples share supernovae, so a model has only one of them.
+    """
+    extensions = {
+        "none": ({}, None),
+        "curvature": (uniform_priors("Omega_k"), has_big_bang),
+        "w0wa": ({"w0": dist.Uniform(-3, 1), "wa": dist.Uniform(-3, 2)}, _starts_with_matter),
+    }
+    check_choice("The extension", extension, extensions)
+    check_choice("The supernova sample", supernovae, _SAMPLES)
+    extra_priors, constraint = extensions[extension]
+    base, sample = hubble_tension(), _SAMPLES[supernovae]()
+    return Model(
+        prior=uniform_priors("omega_b", "omega_dm", "h") | extra_priors,
+        likelihood={**base.likelihood, "sn": lambda p: sample(universe(p))},
+        constraint=constraint,
+        derived=base.derived,
+    )
+
+
+def _starts_with_matter(p: Parameters) -> Array:
+    """If Ω_m > 1, dark energy is negative. It comes closest to cancelling matter when w(a) = 0, or else today."""
+    z = jnp.where(p["w0"] > 0, -p["w0"] / (p["w0"] + p["wa"]), 0)
+    return (p["w0"] + p["wa"] < 0) & (expansion_rate(universe(p), z) > 0)
