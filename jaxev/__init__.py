@@ -32,6 +32,9 @@ _HOMES = {
     "log_z": "differentiable",
     "Ratio": "report.ratio",
     "consistency": "consistency",
+    "Benchmark": "report.benchmark",
+    "benchmark": "benchmark.race",
+    "Kernel": "tempering.kernels",
 }
 __all__ = sorted(_HOMES)
 
@@ -45,7 +48,7 @@ class _Package(ModuleType):
         return getattr(importlib.import_module(f"jaxev.{_HOMES[name]}"), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # Python binds each imported submodule to its package, which would hide the verb `consistency`.
+        # Python binds each imported submodule to its package, which would hide the verbs of the same name.
         if not (name in _HOMES and isinstance(value, ModuleType)):
             super().__setattr__(name, value)
 

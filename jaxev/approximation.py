@@ -6,7 +6,7 @@ from jaxev.errors import JaxevWarning
 from jaxev.gaussian.laplace import fit_gaussian
 from jaxev.model.model import Model
 from jaxev.model.precision import arithmetic
-from jaxev.model.target import TracedModel
+from jaxev.model.traced import TracedModel
 from jaxev.report.archive import versions
 from jaxev.report.laplace import Laplace
 

@@ -62,6 +62,13 @@ def compiled(function: Function) -> Function:
     return cast(Function, call)
 
 
+def in_batches(function: Callable[..., Any], size: int, *arrays: np.ndarray) -> Any:
+    """A function that is compiled for `size` rows, applied on the host to any number."""
+    count = len(arrays[0])
+    batches = (np.resize(rows, (-(-count // size), size, *rows.shape[1:])) for rows in arrays)
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *map(function, *batches))
+
+
 def branch(condition: Array, then: Callable[[], Tree], otherwise: Callable[[], Tree]) -> Tree:
     if isinstance(condition, jax.Array):
         return jax.lax.cond(condition, then, otherwise)

@@ -9,11 +9,11 @@ import numpy as np
 from jaxev.arrays import epsilon
 from jaxev.checkpoint import Checkpoint, Subset
 from jaxev.errors import InputError
-from jaxev.model.target import TracedModel
-from jaxev.tempering import driver
+from jaxev.model.traced import TracedModel
+from jaxev.tempering import devices, driver
 from jaxev.tempering.integration import standard_error
 from jaxev.tempering.options import Options, default_budget
-from jaxev.tempering.state import Goal, Plan, Run, Stage, new_run
+from jaxev.tempering.state import Goal, Run, Stage, new_run
 
 # For each subset of the datasets: the error wanted in its log Z, and the effective posterior samples.
 Wishes = Mapping[Subset, tuple[float, float]]
@@ -27,6 +27,9 @@ def carry_out(traced: TracedModel, wishes: Wishes, options: Options, deadline: f
     for subset in wanted:
         runs[subset] = _aimed(runs[subset] if subset in runs else _fresh(traced, subset, options), *wishes[subset])
 
+    def late(limit: float, run: Run) -> bool:
+        return devices.agreed(run.plan.devices, time.monotonic() > limit, run.chains.x)
+
     def advance(subset: Subset, sharers: int) -> None:
         """Work on one run with its share of what is left."""
         run, now = runs[subset], time.monotonic()
@@ -34,7 +37,7 @@ def carry_out(traced: TracedModel, wishes: Wishes, options: Options, deadline: f
         if options.max_evaluations is not None:
             budget = run.evaluations + (options.max_evaluations - sum(runs[s].evaluations for s in wanted)) / sharers
         run = run._replace(goal=run.goal._replace(max_evaluations=np.array(budget, float)))
-        for latest in driver.steps(traced.target(subset), run) if now < deadline else ():
+        for latest in driver.steps(traced.target(subset), run) if not late(deadline, run) else ():
             runs[subset] = latest
             _refuse_faults(traced, subset, runs[subset])
             if checkpoint is not None:
@@ -43,7 +46,7 @@ def carry_out(traced: TracedModel, wishes: Wishes, options: Options, deadline: f
                 options.progress(
                     " + ".join(subset) or "the constraint", np.mean([_share_done(runs[s]) for s in wanted]).item()
                 )
-            if time.monotonic() > now + (deadline - now) / sharers and runs[subset].stage != Stage.JUDGE:
+            if late(now + (deadline - now) / sharers, latest) and latest.stage != Stage.JUDGE:
                 break
         if checkpoint is not None:
             checkpoint.probe(subset, runs[subset])
@@ -68,7 +71,7 @@ def deadline_of(options: Options) -> float:
 
 
 def _fresh(traced: TracedModel, subset: Subset, options: Options) -> Run:
-    plan = Plan(traced.target(subset).differentiable, options.reference == "prior")
+    plan = options.plan(traced.target(subset).differentiable)
     goal = Goal(*np.zeros(3))
     return new_run(
         plan, goal, traced.edges(subset), options.key(*subset), options.first_betas(), options.betas is not None

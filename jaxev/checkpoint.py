@@ -10,14 +10,18 @@ import numpy as np
 from jaxev.arrays import on_host
 from jaxev.errors import CheckpointError
 from jaxev.model.chart import Chart
-from jaxev.model.target import Target, TracedModel
+from jaxev.model.target import Target
+from jaxev.model.traced import TracedModel
 from jaxev.report import archive
+from jaxev.tempering.devices import is_leader
 from jaxev.tempering.options import Options
 from jaxev.tempering.probing import BATCH, draw_prior, evaluate
-from jaxev.tempering.state import Goal, Plan, Run, new_run
+from jaxev.tempering.state import LEAST_LADDERS, Goal, Run, new_run
 
 Subset = tuple[str, ...]
 
+# What format 1 lacks, with the values that its runs had.
+LATER_OPTIONS, LATER_ARRAYS = {"kernel": None, "expensive": False}, {"sort_key": np.array(-1)}
 SECONDS_BETWEEN_SAVES = 2.0  # or ten times as long as a save takes, if that is more
 
 
@@ -34,6 +38,8 @@ class Checkpoint:
             "reference": options.reference,
             "betas": None if options.betas is None else [float(beta) for beta in options.betas],
             "precision": options.precision,
+            "kernel": options.kernel_name,
+            "expensive": bool(options.expensive),
         }
         self.digest = traced.digest()
         self._probes: dict[Subset, dict[str, np.ndarray]] = {}
@@ -46,7 +52,7 @@ class Checkpoint:
         header, arrays = archive.read(self.path, CheckpointError)
         if header.get("kind") != "checkpoint":
             self._refuse("holds a saved result, not a run")
-        content = header["content"]
+        content = LATER_OPTIONS | header["content"]
         for name, value in self.identity.items():
             if content[name] != value:
                 self._refuse(f"was made with {name} = {content[name]}, and this run has {value}")
@@ -55,7 +61,7 @@ class Checkpoint:
         runs = {}
         for index, subset in enumerate(map(tuple, content["subsets"])):
             stored = {name.removeprefix(f"{index}."): a for name, a in arrays.items() if name.startswith(f"{index}.")}
-            runs[subset] = self._restored(subset, stored)
+            runs[subset] = self._restored(subset, LATER_ARRAYS | stored)
             chart = Chart(*stored["probes.chart"])
             values = self._values(self.traced.target(subset), chart, stored["probes.x"])
             tolerance = 1e-6 if self.options.precision == "float64" else 1e-2
@@ -68,7 +74,7 @@ class Checkpoint:
         """Note the model's values at the run's own chains and at prior draws, to know the model again by."""
         target, chart = self.traced.target(subset), run.reference.chart
         with on_host():
-            x = np.concatenate([run.chains.x[-1], draw_prior(target, chart, run.key, BATCH - run.chains.x.shape[1])])
+            x = np.concatenate([run.chains.x[-1, :LEAST_LADDERS], draw_prior(target, chart, run.key, BATCH)])[:BATCH]
         self._probes[subset] = {"chart": np.stack(chart), "x": x, "values": self._values(target, chart, x)}
 
     def save_if_due(self, runs: dict[Subset, Run], current: Subset) -> None:
@@ -78,6 +84,8 @@ class Checkpoint:
 
     def save(self, runs: dict[Subset, Run]) -> None:
         """Write the runs. This waits for no computation, so it is quick after an interruption too."""
+        if not is_leader(self.options.devices):
+            return
         start = time.monotonic()
         arrays: dict[str, np.ndarray] = {}
         subsets = [subset for subset in runs if subset in self._probes]
@@ -88,7 +96,7 @@ class Checkpoint:
         self._due = time.monotonic() + max(SECONDS_BETWEEN_SAVES, 10 * (time.monotonic() - start))
 
     def _restored(self, subset: Subset, stored: dict[str, np.ndarray]) -> Run:
-        plan = Plan(self.traced.target(subset).differentiable, self.options.reference == "prior")
+        plan = self.options.plan(self.traced.target(subset).differentiable)
         blank = new_run(plan, Goal(0, 0, 0), self.traced.edges(subset), 0, stored["ladder.betas"])
         self._probes[subset] = {name: stored[f"probes.{name}"] for name in ("chart", "x", "values")}
         return jax.tree.unflatten(jax.tree.structure(blank), [stored[name] for name in _named_leaves(blank)])

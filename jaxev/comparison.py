@@ -14,7 +14,7 @@ from jaxev.evidences import joint_evidence, warn_if_unreliable
 from jaxev.model import terms
 from jaxev.model.model import Model
 from jaxev.model.precision import arithmetic
-from jaxev.model.target import TracedModel
+from jaxev.model.traced import TracedModel
 from jaxev.report.comparison import Comparison
 from jaxev.report.evidence import Evidence
 from jaxev.tempering.options import Options, check_positive

@@ -12,7 +12,7 @@ from jaxev.evidences import evidences, warn_if_unreliable
 from jaxev.model import terms
 from jaxev.model.model import Model
 from jaxev.model.precision import arithmetic
-from jaxev.model.target import TracedModel
+from jaxev.model.traced import TracedModel
 from jaxev.report.consistency import Consistency, Roles
 from jaxev.report.ratio import Split, joined, split_of
 from jaxev.tempering.options import Options, check_positive

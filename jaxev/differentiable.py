@@ -1,5 +1,6 @@
 """log Z and log R as pure JAX scalars, for `jit`, `vmap`, `grad`, `jvp` and `scan`."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -18,13 +19,14 @@ from jaxev.model.jumps import movers
 from jaxev.model.model import Model
 from jaxev.model.program import Program
 from jaxev.model.readout import piled_up, trace_readout
-from jaxev.model.target import Switches, Target, TracedModel, new_key
+from jaxev.model.target import Switches, Target
+from jaxev.model.traced import TracedModel, new_key
 from jaxev.report.ratio import joined
 from jaxev.tempering import driver
 from jaxev.tempering.expectation import Quadrature, quadrature
 from jaxev.tempering.integration import standard_error
 from jaxev.tempering.options import check_positive, default_budget
-from jaxev.tempering.state import RUNGS, SAMPLE_ROWS, Check, Goal, Plan, Run, Stage, new_run
+from jaxev.tempering.state import POPULATION, RUNGS, SAMPLES, Check, Goal, Plan, Run, Stage, new_run
 
 Method = Literal["exact", "gaussian"]
 
@@ -162,13 +164,18 @@ def _exact(
         return _or_nan(value < jnp.inf, value), Aux(jnp.zeros(()), value < jnp.inf, jnp.zeros(()), {}, None)
 
     # A tighter target also buys more samples for the gradient.
-    rows = int(np.clip(1 / min(term.error for term in sampled.values()), 32, SAMPLE_ROWS))
+    samples = np.clip(64 / min(term.error for term in sampled.values()), 2048, SAMPLES)
+    rows = int(samples * RUNGS / POPULATION)
     keys = jax.random.bits(key, (len(sampled), 2), jnp.uint32)
     target = traced.target(())
     blanks = [
         new_run(
             Plan(target.differentiable),
-            Goal(*np.array([term.error, rows**2 / 4, budget / len(sampled) if budget else default_budget(term.error)])),
+            Goal(
+                *np.array(
+                    [term.error, (samples / 128) ** 2, budget / len(sampled) if budget else default_budget(term.error)]
+                )
+            ),
             traced.edges(subset),
             np.zeros(2, np.uint32),
             np.ones(RUNGS),
@@ -209,7 +216,7 @@ def _runs(target: Target, switches: Switches, blank: Run, state: Run | None, row
     """A finished run for each subset. Runs differ in length, so they go one at a time, under `vmap` too."""
 
     def one(target: Target, switches: Switches, run: Run, old: Run | None) -> tuple[Run, Quadrature]:
-        target = Target(target.density, target.sampler, switches, target.differentiable)
+        target = dataclasses.replace(target, switches=switches)
         if old is not None:
             usable = (old.stage == Stage.DONE) & ~old.failed.any() & ~old.fault.found
             resumed = update(

@@ -11,7 +11,7 @@ from jaxev.errors import InputError, JaxevWarning
 from jaxev.harvest import Harvester, renormalised
 from jaxev.model.model import Model
 from jaxev.model.precision import arithmetic
-from jaxev.model.target import TracedModel
+from jaxev.model.traced import TracedModel
 from jaxev.report.evidence import Evidence
 from jaxev.tempering.options import Options
 
@@ -31,6 +31,13 @@ def evidence(model: Model, seed: int = 0, target_error: float = 0.05, **options:
         A file that the run is saved to as it goes, and resumed from if it exists.
     max_seconds, max_evaluations
         Budgets, checked between blocks of work. A run that spends one ends with `reliable` false.
+    kernel
+        The local move: "hmc", "nuts", "mala", "random_walk", "slice" or a `Kernel`. By default it is HMC, or the random
+        walk where there is no gradient.
+    expensive
+        Save calls of the likelihood by looking far less hard for other modes, unless there is a sign of one.
+    devices
+        JAX devices to shard the ladders over, such as `jax.devices()`.
     reference
         "fitted", or "prior" for the textbook ladder, which is far slower.
     betas

@@ -14,13 +14,15 @@ from jaxev.model import terms
 from jaxev.model.chart import Chart
 from jaxev.model.program import Program
 from jaxev.model.readout import Reading, piled_up, site_priors, trace_readout
-from jaxev.model.target import Switches, TracedModel
+from jaxev.model.target import Switches
+from jaxev.model.traced import TracedModel
 from jaxev.report.archive import versions
 from jaxev.report.evidence import Diagnostics, Evidence, Replicates
-from jaxev.tempering import diagnostics, integration
+from jaxev.tempering import diagnostics, integration, symmetry
 from jaxev.tempering.options import Options
-from jaxev.tempering.probing import draw_prior, in_batches
-from jaxev.tempering.state import LADDERS, SAMPLE_ROWS, Check, Run, Stage
+from jaxev.tempering.probing import batched, draw_prior
+from jaxev.tempering.state import LEAST_LADDERS, Check, Run, Stage
+from jaxev.tempering.summits import FEW_STARTS
 
 PRIOR_SAMPLES = 4096  # kept where the likelihood is constant, so that the posterior is the prior
 PRIOR_DRAWS = 2048  # kept beside a posterior, to show how far a new prior strays from the old
@@ -30,6 +32,7 @@ _MORE_BUDGET = (
     "carries on), loosen target_error, or reparameterise."
 )
 _NO_GRADIENT = "The likelihood has no usable gradient, so the chains made gradient-free moves (a random walk)."
+_SHORTCUT = f"To save calls, the run looked for other modes from only {FEW_STARTS} starts."
 
 
 class Harvester:
@@ -38,9 +41,9 @@ class Harvester:
     def __init__(self, traced: TracedModel, options: Options) -> None:
         self.traced, self.options = traced, options
         self.readout, self.names = trace_readout(traced)
-        chosen = ("seed", "target_error", "max_seconds", "max_evaluations", "reference", "precision")
+        chosen = ("seed", "target_error", "max_seconds", "max_evaluations", "reference", "precision", "expensive")
         self.settings: dict[str, Any] = {name: np.asarray(getattr(options, name)).item() for name in chosen}
-        self.settings |= {"device": jax.devices()[0].device_kind, "versions": versions()}
+        self.settings |= {"kernel": options.kernel_name, "device": jax.devices()[0].device_kind, "versions": versions()}
 
     def evidence(self, subset: Subset, run: Run | None) -> Evidence:
         """Without a run, the likelihood is a constant. A constraint's mass is not yet divided out."""
@@ -54,7 +57,7 @@ class Harvester:
             if not log_like < math.inf:
                 raise traced.explain_fault(origin, traced.chart, subset)
         reading = self._read(subset, np.zeros((PRIOR_SAMPLES, traced.dimension)), traced.chart)
-        replicates = Replicates(*np.repeat([[log_like], [log_like], [0.0]], LADDERS, axis=1))
+        replicates = Replicates(*np.repeat([[log_like], [log_like], [0.0]], LEAST_LADDERS, axis=1))
         log_likes = np.full(PRIOR_SAMPLES, log_like)
         priors = site_priors(traced, subset, reading, reading)
         return Evidence(
@@ -64,10 +67,10 @@ class Harvester:
     def _sampled(self, subset: Subset, run: Run) -> Evidence:
         sweeps = int(run.round.tally.sweeps)
         # A round that was cut short may have samples and no estimate; the last judged one still has its samples.
-        rows = min(max(sweeps, int(run.kept)), SAMPLE_ROWS) if run.judged else 0
-        x, log_like = (a[:rows].swapaxes(0, 1).reshape(rows * LADDERS, *a.shape[2:]) for a in run.samples[:2])
+        rows = min(max(sweeps, int(run.kept)), len(run.samples.x)) if run.judged else 0
+        x, log_like = (a[:rows].swapaxes(0, 1).reshape(rows * a.shape[1], *a.shape[2:]) for a in run.samples[:2])
         chart = run.reference.chart
-        posterior = self._read(subset, x, chart)
+        posterior = self._read(subset, symmetry.shuffled(self.traced.target(subset), run, x), chart)
         prior = self._read(subset, draw_prior(self.traced.target(subset), chart, run.key, PRIOR_DRAWS), chart)
 
         failed = [check for check in Check if run.failed[check] or (check is Check.UNFINISHED and not run.judged)]
@@ -85,18 +88,19 @@ class Harvester:
             stepping_stone=stepping_stone,
             prior_leg=float(run.scout.log_z) if run.scout.beta == 1 else math.nan,
             log_support=float(np.log(run.scout.alive / run.scout.draws)),
+            log_support_error=float(np.sqrt(1 / run.scout.alive - 1 / run.scout.draws)),
             components=int(run.reference.mixture.size),
             history=np.array(run.history[: run.judged]),
         )
         return Evidence(
             datasets=subset,
-            replicates=Replicates(*map(np.array, run.estimate)),
+            replicates=Replicates(*(integration.folded(values, LEAST_LADDERS) for values in run.estimate)),
             samples=posterior.values,
             log_likelihood=log_like,
-            effective_samples=float(diagnostics.effective_samples(run.estimate, rows)),
+            effective_samples=float(min(diagnostics.effective_samples(run.estimate, len(x)), len(x))),
             evaluations=int(run.evaluations),
             warnings=tuple(warnings),
-            notes=() if run.plan.differentiable else (_NO_GRADIENT,),
+            notes=(_SHORTCUT,) if run.frugal else () if run.plan.differentiable or run.plan.kernel else (_NO_GRADIENT,),
             diagnostics=details,
             settings=self.settings,
             priors=site_priors(self.traced, subset, posterior, prior),
@@ -106,7 +110,7 @@ class Harvester:
         keys = split(self.options.key("readout", *subset), max(len(x), 1))
         read = functools.partial(_read_batch, self.readout, chart, self.traced.switches(subset))
         rows = np.column_stack([x if len(x) else np.zeros((1, x.shape[1])), keys])
-        reading = in_batches(lambda rows: read(rows[:, :-2], rows[:, -2:].astype(np.uint32)), rows)
+        reading = batched(lambda rows: read(rows[:, :-2], rows[:, -2:].astype(np.uint32)), rows)
         return reading._replace(
             values={name: reading.values[name][: len(x)] for name in self.names},
             log_prior={name: values[: len(x)] for name, values in reading.log_prior.items()},
@@ -136,5 +140,5 @@ def renormalised(evidence: Evidence, mass: Evidence | None) -> Evidence:
     warnings = evidence.warnings + tuple(f"For the prior mass that the constraint leaves: {w}" for w in mass.warnings)
     details = evidence.diagnostics
     if details is not None and mass.diagnostics is not None:
-        details = details.shifted(-mass.log_z, -mass.diagnostics.log_support)
+        details = details.shifted(-mass.log_z, mass.diagnostics)
     return dataclasses.replace(evidence, replicates=replicates, warnings=warnings, diagnostics=details, prior_mass=mass)

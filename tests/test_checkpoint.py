@@ -10,7 +10,7 @@ from scipy import stats
 import jaxev
 from jaxev import checkpoint
 
-STORED = Path(__file__).parent / "fixtures" / "checkpoint1.npz"
+FIXTURES = Path(__file__).with_name("fixtures")
 
 
 def model(y=1.0, width=1.0):
@@ -71,8 +71,10 @@ def test_a_finished_run_extends_to_a_tighter_target_and_a_spent_one_to_a_larger_
     np.testing.assert_array_equal(tighter.diagnostics.history[:2], first.diagnostics.history[:2])
 
 
-def test_a_checkpoint_of_format_1_still_extends(tmp_path):
-    z = jaxev.evidence(model(), target_error=0.001, checkpoint=shutil.copy(STORED, tmp_path))
+@pytest.mark.parametrize("version", range(1, checkpoint.archive.FORMAT + 1))
+def test_a_checkpoint_of_each_format_still_extends(tmp_path, version):
+    path = shutil.copy(FIXTURES / f"checkpoint{version}.npz", tmp_path)
+    z = jaxev.evidence(model(), target_error=0.001, checkpoint=path)
     assert z.log_z == pytest.approx(stats.norm.logpdf(1, 0, 2**0.5), abs=4 * z.error)
 
 

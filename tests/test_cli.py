@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -109,3 +110,16 @@ def test_ctrl_c_saves_and_the_same_command_resumes(file, tmp_path):
         assert "resume" in process.communicate(timeout=60)[1]
     assert process.returncode == 130
     assert json.loads(run(*arguments).stdout) == json.loads(run(*arguments[:2], "--json").stdout)
+
+
+def test_a_second_command_reuses_the_compiled_code(file, tmp_path):
+    environment = os.environ | {
+        "XDG_CACHE_HOME": str(tmp_path),
+        "JAX_ENABLE_COMPILATION_CACHE": "1",
+        "JAX_LOG_COMPILES": "1",
+    }
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    command = [sys.executable, "-m", "jaxev", "evidence", file(), "--json"]
+    first, second = (subprocess.run(command, env=environment, capture_output=True, text=True, check=True) for _ in "12")
+    assert first.stdout == second.stdout
+    assert "cache hit for 'jit__sweeps'" in second.stderr

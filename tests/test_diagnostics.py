@@ -9,12 +9,13 @@ import jaxev
 from jaxev.arrays import on_host, put
 from jaxev.benchmark import awkward
 from jaxev.campaign import carry_out
-from jaxev.model.target import TracedModel
+from jaxev.model.traced import TracedModel
 from jaxev.tempering import driver, integration
 from jaxev.tempering.judge import judge
 from jaxev.tempering.options import Options
 from jaxev.tempering.state import Check, Stage
 
+LADDERS = 128
 PROBLEM = awkward.isotropic(10, 0.1)
 
 
@@ -29,7 +30,7 @@ def with_ladders_moved(run, total, earlier):
     """The run as it would be if each ladder's log Z, overall and in the earlier sweeps, were off by so much."""
 
     def moved(tally, shift):
-        return tally._replace(balance=tally.balance + np.outer(shift * np.ones(64), tally.curvature[-1]) / 64)
+        return tally._replace(balance=tally.balance + np.outer(shift * np.ones(LADDERS), tally.curvature[-1]) / LADDERS)
 
     return run._replace(
         round=run.round._replace(tally=moved(run.round.tally, total), earlier=moved(run.round.earlier, earlier))
@@ -37,17 +38,17 @@ def with_ladders_moved(run, total, earlier):
 
 
 def with_lone_tail(run):
-    return run._replace(samples=run.samples._replace(ratio=run.samples.ratio + 20 * (np.arange(64) == 5)))
+    return run._replace(samples=run.samples._replace(ratio=run.samples.ratio + 20 * (np.arange(LADDERS) == 5)))
 
 
 FAULTS = {
     Check.ERROR: lambda run: run._replace(goal=run.goal._replace(error=np.array(0.0012))),
     Check.SAMPLES: lambda run: run._replace(goal=run.goal._replace(effective_samples=np.array(6000.0))),
     Check.DRIFT: lambda run: with_ladders_moved(run, 0.05, 0.1),
-    Check.DISAGREEMENT: lambda run: with_ladders_moved(run, *[1.5 * (np.arange(64) == 5)] * 2),
+    Check.DISAGREEMENT: lambda run: with_ladders_moved(run, *[3 * (np.arange(LADDERS) == 5)] * 2),
     Check.TAIL: with_lone_tail,
     Check.GAP: lambda run: run._replace(ladder=run.ladder._replace(rejections=put(run.ladder.rejections, 3, 0.95))),
-    Check.ROUND_TRIPS: lambda run: run._replace(chains=run.chains._replace(age=put(run.chains.age, 7, 10**6))),
+    Check.ROUND_TRIPS: lambda run: run._replace(chains=run.chains._replace(age=put(run.chains.age, 3, 10**6))),
     Check.PRIOR_LEG: lambda run: run._replace(scout=run.scout._replace(log_z=run.scout.log_z + 5)),
     Check.LATE_MODES: lambda run: run._replace(search=run.search._replace(finding=np.array(True))),
 }

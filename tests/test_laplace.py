@@ -17,7 +17,7 @@ from jaxev import Model
 from jaxev.gaussian.host import HASTY
 from jaxev.gaussian.laplace import fit_gaussian
 from jaxev.gaussian.pure import gaussian_log_z, gaussian_log_zs
-from jaxev.model.target import TracedModel
+from jaxev.model.traced import TracedModel
 
 NORMAL, UNIT = dist.Normal(0.0, 1.0), dist.Uniform(0.0, 1.0)
 KEY = jax.random.key(0, impl="philox4x32")

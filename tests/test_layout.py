@@ -8,6 +8,7 @@ import jaxev
 LAYERS = [
     ["__main__"],
     ["cli"],
+    ["terminal"],
     ["benchmark", "cosmology"],
     ["differentiable"],
     ["consistency", "comparison"],

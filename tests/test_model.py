@@ -17,7 +17,7 @@ import jaxev
 from jaxev.model.chart import Chart, Edges, from_gap, gap_to_bound, rechart
 from jaxev.model.program import Program
 from jaxev.model.space import Space
-from jaxev.model.target import TracedModel
+from jaxev.model.traced import TracedModel
 
 NORMAL = {"x": dist.Normal(0, 1)}
 

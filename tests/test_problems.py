@@ -8,9 +8,7 @@ from scipy import special, stats
 
 import jaxev
 from jaxev.benchmark import problems
-from jaxev.benchmark.logit import LogitBox
 from jaxev.benchmark.problems import SPEED_PROBLEMS
-from jaxev.benchmark.smc import tempered_smc
 
 # Each problem's dimension and log Z, as usually quoted.
 QUOTED = {
@@ -80,28 +78,15 @@ def test_instances_repeat_and_differ(build):
     assert first == again != other
 
 
-def test_logit_box_spreads_one_vector_over_the_parameters():
-    box, x = LogitBox(problems.funnel(3).model), np.array([0.3, -0.1, 0.2])
+def test_rivals_get_a_box_in_logit_coordinates():
+    box, x = problems.funnel(3).model.flat(), np.array([0.3, -0.1, 0.2])
     v, *others = (2 * special.expit(x) - 1) * [6, 30, 30]
     assert box.log_likelihood(x) == pytest.approx(scipy_funnel(v, others))
     assert box.log_prior(x) == pytest.approx(stats.logistic.logpdf(x).sum())
 
 
-def test_rival_sampler_finds_a_known_evidence():
-    problem = problems.gauss(3)
-    box = LogitBox(problem.model)
-    runs = [tempered_smc(box, seed, particles=500) for seed in range(8)]
-    assert np.mean([run.log_z for run in runs]) == pytest.approx(problem.truth, abs=0.1)
-    assert runs[0] == tempered_smc(box, 0, particles=500) != runs[1]
-
-
 def script(name):
     return runpy.run_path(Path(__file__).parents[1] / "benchmarks" / f"{name}.py")
-
-
-@pytest.mark.parametrize(("errors", "work"), [([-0.01, 0.01], 1), ([-0.1, 0.1], 25), ([0.1, 0.1], 5)])
-def test_extra_work_divides_bias_and_variance(errors, work):
-    assert script("speed")["work_to_target"](errors) == pytest.approx(work)
 
 
 def test_kepler_solver_and_its_derivative():

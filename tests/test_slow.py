@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpyro.distributions as dist
 import pytest
 
 import jaxev
@@ -25,6 +26,24 @@ def test_every_seed_is_right_by_default(name):
     for seed in range(SEEDS[name]):
         z = jaxev.evidence(problem.model, seed)
         assert abs(z.log_z - problem.truth) <= 4 * z.error <= 4 * 0.05
+
+
+def test_exchangeable_lines_have_the_evidence_of_ordered_ones():
+    """The spectrum has three lines, so the fourth wanders, and chains get stuck where it hides under another."""
+    example = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "spectral_lines.py"))
+    likelihood = example["model"](example["simulate"](example["CENTRES"], example["HEIGHTS"]), 4).likelihood
+    prior = {"centres": dist.Uniform(0, 10).expand([4]), "heights": dist.Uniform(0, 3).expand([4])}
+    free, ordered = (
+        jaxev.evidence(jaxev.Model(prior, likelihood, constraint))
+        for constraint in (None, lambda p: (p["centres"][1:] > p["centres"][:-1]).all())
+    )
+    assert free.log_z == pytest.approx(ordered.log_z, abs=4 * math.hypot(free.error, ordered.error))
+
+
+def test_two_planets_under_the_broad_prior_hold_both_labellings_of_the_narrow_one(published):
+    narrow, broad = (jaxev.evidence(published[f"eprv3-2-{name}"].build()) for name in ("narrow", "broad"))
+    share = 2 * math.log(44.6684 / 39.8107) * math.log(12.8825 / 11.4815) / math.log(10_000 / 1.25) ** 2
+    assert broad.log_z == pytest.approx(narrow.log_z + math.log(share), abs=4 * math.hypot(narrow.error, broad.error))
 
 
 PRELUDE = """

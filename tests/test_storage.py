@@ -72,6 +72,12 @@ def test_every_format_still_opens(version):
     assert all(str(result) and result.to_dict() for result in (z, r, c, g))
 
 
+def test_a_stored_benchmark_opens():
+    rows = jaxev.load(FIXTURES / "format2/benchmark.npz").rows
+    assert [(row.sampler, row.runs) for row in rows] == [("jaxev", 3), ("smc", 3)]
+    assert rows[0].log_z == approx(235.856, abs=4 * rows[0].reported_error)
+
+
 def checkpoint(path):
     archive.write(path, "checkpoint", {}, {})
 

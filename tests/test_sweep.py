@@ -9,14 +9,16 @@ from scipy import special
 
 import jaxev
 from jaxev.arrays import on_host, update
-from jaxev.model.target import TracedModel
+from jaxev.model.traced import TracedModel
 from jaxev.tempering import sweep
 from jaxev.tempering.flow import Coefficients
+from jaxev.tempering.kernels import KERNELS
+from jaxev.tempering.seams import cross_seams
 from jaxev.tempering.state import BLOCK, Chains, Goal, Plan, new_run
 
 BETAS, LADDERS = np.array([0.2, 0.6, 1.0]), 4000
 MODEL = jaxev.Model(
-    {"a": dist.Uniform(-3, 3), "b": dist.Normal(0, 1)},
+    {"a": jaxev.Periodic(-3.0, 3.0), "b": dist.Normal(0, 1)},
     lambda p: jnp.where(p["b"] > -1, -((p["b"] - p["a"] ** 2 / 2) ** 2) * 2 - abs(p["a"] - 0.5), -jnp.inf),
 )
 
@@ -40,10 +42,23 @@ def moments(x):
     return np.concatenate([bounded, bounded**2, bounded.prod(-1, keepdims=True)], axis=-1)
 
 
-def worst_shift(differentiable=True, textbook=False):
+def sweeping(target, run):
+    block = sweep.sweep(target, run, np.array([1, 2], np.uint32), np.array(BLOCK), annealing=False)
+    assert np.mean(block.chains.x != run.chains.x) > 0.99
+    assert np.mean(block.chains.age[0] < BLOCK) > 0.3
+    return block.chains.x
+
+
+def crossing(target, run):
+    x = cross_seams(target, run).chains.x
+    assert np.mean(x[..., 0] != run.chains.x[..., 0]) > 0.3
+    return x
+
+
+def worst_shift(kernel="hmc", textbook=False, step=sweeping):
     """The largest change in any rung's moments, in standard errors."""
     traced, random = TracedModel(MODEL), np.random.default_rng(0)
-    target, run = traced.target(MODEL.datasets), awkward_run(traced, Plan(differentiable, textbook))
+    target, run = traced.target(MODEL.datasets), awkward_run(traced, Plan(True, textbook, KERNELS[kernel]))
     cell = 0.025  # the wall at b = -1 lies between cells
     axis = np.arange(-14, 14, cell) + cell / 2
     grid = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
@@ -54,17 +69,18 @@ def worst_shift(differentiable=True, textbook=False):
         x = np.stack([random.choice(grid, LADDERS, p=p) for p in rungs])
         x += random.uniform(-cell / 2, cell / 2, x.shape)
         run = run._replace(chains=Chains(x, np.zeros(x.shape[:2], int)))
-        block = sweep.sweep(target, run, np.array([1, 2], np.uint32), np.array(BLOCK), annealing=False)
-    assert np.mean(block.chains.x != x) > 0.99
-    assert np.mean(block.chains.age[0] < BLOCK) > 0.3
-    after = moments(block.chains.x)
+        after = moments(step(target, run))
     return np.max(abs(after.mean(1) - rungs @ moments(grid)) / (after.std(1) / LADDERS**0.5))
 
 
 # Fifteen moments: by chance, the worst passes 4 once in a thousand.
-@pytest.mark.parametrize("variant", [{}, {"differentiable": False}, {"textbook": True}], ids=str)
+@pytest.mark.parametrize("variant", [*({"kernel": name} for name in KERNELS), {"textbook": True}], ids=str)
 def test_a_sweep_leaves_every_rung_unchanged(variant):
     assert worst_shift(**variant) < 4
+
+
+def test_crossing_a_seam_leaves_every_rung_unchanged():
+    assert worst_shift(step=crossing) < 4
 
 
 def test_a_wrong_swap_is_caught(monkeypatch):

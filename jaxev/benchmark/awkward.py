@@ -198,7 +198,7 @@ HARDER_PROBLEMS: dict[str, Callable[[], Problem]] = {
     "heavy_and_unconstrained": partial(heavy_prior, 8, 4),
     "nested_spikes": partial(round_peaks, [0.2, 0.3, 0.5], np.zeros((3, 15)), [0.3, 0.01, 1e-4]),
     "rotated_narrow_beside_broad": partial(narrow_beside_broad, 8, True),
-    "label_switching_120": partial(label_switching, 5),
+    "label_switching_720": partial(label_switching, 6),
     "ordered_seven": partial(ordered, 7),
     "plateau_corner": partial(plateau, 6),
     "twelve_seams": partial(seam, 12),

@@ -20,7 +20,8 @@ from jaxev.model import supports
 from jaxev.model.program import Program
 from jaxev.model.space import Parameters, walk
 from jaxev.model.supports import Kind
-from jaxev.model.target import Switches, TracedModel
+from jaxev.model.target import Switches
+from jaxev.model.traced import TracedModel
 
 
 class Programs(NamedTuple):

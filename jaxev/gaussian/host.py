@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxev.arrays import COMPILER_OPTIONS, on_host
+from jaxev.arrays import COMPILER_OPTIONS, in_batches, on_host
 from jaxev.gaussian.frame import Frame
 from jaxev.gaussian.surface import ZERO, Region, Surface, each, each_live
 from jaxev.model.program import Program, equations
-from jaxev.model.target import TracedModel, new_key
+from jaxev.model.traced import TracedModel, new_key
 
 BLOCK, DRAW_BLOCK, LIVE_BLOCK = 128, 1024, 32
 POOL = 256  # prior draws with L > 0 that the starts are chosen from
@@ -44,19 +44,16 @@ def _draw_block(draw: Program, key: jax.Array, block: int) -> Any:
 
 
 def _in_blocks(program: Program, rows: np.ndarray, *rest: Any) -> Any:
-    padded = np.resize(rows, (-(-len(rows) // BLOCK), BLOCK, rows.shape[1]))
-    return _joined([run(each, program, block, *rest) for block in padded], len(rows))
+    return _as_floats(in_batches(lambda block: run(each, program, block, *rest), BLOCK, rows))
 
 
 def _live_in_blocks(program: Program, rows: np.ndarray, live: np.ndarray, *rest: Any) -> Any:
     size = start_count(rows.shape[1])
-    padded = np.resize(rows, (-(-len(rows) // size), size, rows.shape[1]))
-    live = np.pad(live, (0, -len(rows) % size)).reshape(-1, size)
-    return _joined([run(each_live, program, *block, *rest) for block in zip(padded, live, strict=True)], len(rows))
+    return _as_floats(in_batches(lambda *block: run(each_live, program, *block, *rest), size, rows, live))
 
 
-def _joined(blocks: list[Any], count: int) -> Any:
-    return jax.tree.map(lambda *parts: np.concatenate(parts, dtype=float)[:count], *blocks)
+def _as_floats(results: Any) -> Any:
+    return jax.tree.map(lambda a: a.astype(float), results)
 
 
 def start_count(dimension: int) -> int:

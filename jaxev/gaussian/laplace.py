@@ -13,7 +13,7 @@ from jaxev.gaussian.algebra import row
 from jaxev.gaussian.audit import TOLERANCE
 from jaxev.gaussian.host import Host
 from jaxev.gaussian.modes import Total
-from jaxev.model.target import TracedModel
+from jaxev.model.traced import TracedModel
 
 MAX_DIMENSION = 2000  # beyond this, dense Hessians take gigabytes and minutes
 

@@ -23,7 +23,8 @@ from jaxev.gaussian.propagation import integrate
 from jaxev.gaussian.search import ascend, choose_starts, pinned, restricted
 from jaxev.gaussian.surface import ZERO, Region, Surface, each, each_live
 from jaxev.model.program import Program
-from jaxev.model.target import Switches, TracedModel
+from jaxev.model.target import Switches
+from jaxev.model.traced import TracedModel
 
 DRAWS, STARTS, AUDIT_DRAWS, MAX_STEPS = 64, 8, 256, 400
 CONSTRAINT_DRAWS = 4096

@@ -16,7 +16,7 @@ MAX_SHARPNESS = 1e6
 class Chart(NamedTuple):
     """One entry for each coordinate, which ignores those that do not apply to it."""
 
-    sharpness: Any
+    sharpness: Any  # None for the logit itself, which is cheaper
     turn: Any  # how far round its circle a periodic parameter's seam has been moved, from 0 to 1
     standardised: Any  # 1 to measure a parameter from its prior's location, in units of its scale; else 0
 
@@ -37,6 +37,9 @@ class Edges(NamedTuple):
 def gap_to_bound(x: Array, sharpness: Array) -> tuple[Array, Array]:
     """The distance to the nearer bound, which is the lower where x < 0, as a share of the range; and log |slope|."""
     inward = xp.where(x < 0, x, -x)
+    if sharpness is None:
+        odds = xp.exp(inward)
+        return odds / (1 + odds), inward - 2 * xp.log(1 + odds)
     near, far = inward + sharpness / 2, inward - sharpness / 2
     # The gap is softplus(near) - softplus(far), arranged to need few logarithms, which are the sweep's main cost.
     above, wall = xp.where(near > 0, near, 0), -xp.expm1(-sharpness)
@@ -47,7 +50,10 @@ def gap_to_bound(x: Array, sharpness: Array) -> tuple[Array, Array]:
 
 def from_gap(gap: Array, lower: Array, sharpness: Array) -> Array:
     """The inverse of `gap_to_bound`; `lower` says which bound the gap is measured from."""
-    scaled = xp.maximum(gap, xp.finfo(gap.dtype).tiny) * sharpness
+    gap = xp.maximum(gap, xp.finfo(gap.dtype).tiny)
+    if sharpness is None:
+        return xp.where(lower, 1, -1) * xp.log(gap / (1 - gap))
+    scaled = gap * sharpness
     inward = scaled + xp.log(-xp.expm1(-scaled)) - sharpness / 2 - xp.log1p(-xp.exp(scaled - sharpness))
     return xp.where(lower, inward, -inward)
 

@@ -23,7 +23,7 @@ class Flat:
         self._space = Space(prior)
         self._log_likelihood = log_likelihood
         self.dimension = self._space.dimension
-        self._chart = Chart.neutral(self.dimension)
+        self._chart = Chart.neutral(self.dimension)._replace(sharpness=None)
 
     def sample_prior(self, key: Array, count: int | None = None) -> Array:
         """One draw of x from the prior, or `count` of them in rows."""

@@ -13,7 +13,8 @@ from jaxev.model import supports, terms
 from jaxev.model.chart import Chart
 from jaxev.model.program import Program
 from jaxev.model.space import walk
-from jaxev.model.target import Switches, TracedModel, new_key
+from jaxev.model.target import Switches
+from jaxev.model.traced import TracedModel, new_key
 
 
 class SitePrior(NamedTuple):

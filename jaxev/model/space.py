@@ -43,9 +43,8 @@ class Site:
         return jnp.asarray(vector)[self.start : self.start + self.size].reshape(self.free_shape)
 
     def chart(self, chart: Chart) -> Chart:
-        return Chart(
-            self.take(chart.sharpness), self.take(chart.turn), self.take(chart.standardised) if self.movable else None
-        )
+        sharpness = None if chart.sharpness is None else self.take(chart.sharpness)
+        return Chart(sharpness, self.take(chart.turn), self.take(chart.standardised) if self.movable else None)
 
 
 def walk(prior: Prior, choose: adapter.Choose) -> Parameters:

@@ -12,11 +12,15 @@ from jax.scipy.special import gammaln
 from numpyro.distributions import constraints
 from numpyro.distributions.transforms import biject_to
 
-from jaxev.model.chart import Chart, from_gap, gap_to_bound, turn_seam
+from jaxev.model import chart as charts
+from jaxev.model.chart import Chart, turn_seam
 from jaxev.model.periodic import Periodic
 
 POWER_TAILED = dist.Cauchy, dist.StudentT  # their coordinates are logarithmic far out, where chains would crawl
 LOCATION_SCALE = dist.Normal, dist.Laplace, dist.Logistic, *POWER_TAILED
+
+# Every verb traces the prior afresh, several times; `jit` remembers these parts, and their derivatives.
+gap_to_bound, from_gap = jax.jit(charts.gap_to_bound), jax.jit(charts.from_gap)
 
 
 class Kind(enum.Enum):

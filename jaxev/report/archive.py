@@ -1,5 +1,6 @@
 """The one file format: a NumPy .npz archive, written atomically, with a JSON header and no pickle."""
 
+import functools
 import importlib.metadata
 import json
 import zipfile
@@ -12,12 +13,15 @@ import numpy as np
 from jaxev.errors import InputError
 from jaxev.report.files import PathLike, replacing
 
-FORMAT = 1
+FORMAT = 2
 HEADER = "jaxev.json"
 
 
+_version = functools.cache(importlib.metadata.version)
+
+
 def versions() -> dict[str, str]:
-    return {name: importlib.metadata.version(name) for name in ("jaxev", "jax", "blackjax", "numpyro", "numpy")}
+    return {name: _version(name) for name in ("jaxev", "jax", "blackjax", "numpyro", "numpy")}
 
 
 def write(path: PathLike, kind: str, content: Any, arrays: Mapping[str, np.ndarray]) -> None:

@@ -49,15 +49,17 @@ class Diagnostics:
     prior_leg: float  # log Z by annealing from the prior: rough, and usually low
     log_support: float  # the log of the share of the prior where L > 0
     components: int  # of the fitted reference
-    history: np.ndarray  # rows of evaluations, log Z and error
+    history: np.ndarray
+    log_support_error: float = 0.0  # rows of evaluations, log Z and error
 
-    def shifted(self, log_z: float, log_support: float) -> "Diagnostics":
-        """With these added to every estimate of log Z, and of the support."""
+    def shifted(self, log_z: float, mass: "Diagnostics") -> "Diagnostics":
+        """With this added to every estimate of log Z, and the support that a constraint leaves divided out."""
         moved = {
             name: getattr(self, name) + log_z for name in ("integrand", "trapezoid", "stepping_stone", "prior_leg")
         }
         history = self.history + np.array([0, log_z, 0])
-        return dataclasses.replace(self, **moved, history=history, log_support=self.log_support + log_support)
+        support, error = self.log_support - mass.log_support, math.hypot(self.log_support_error, mass.log_support_error)
+        return dataclasses.replace(self, **moved, history=history, log_support=support, log_support_error=error)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

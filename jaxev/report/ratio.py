@@ -113,8 +113,10 @@ def ratio(
     def contrast(value: Any) -> Any:
         return value(whole) - sum(value(group) for group in split)
 
-    def log_support(group: Group) -> float:
-        return details.log_support if (details := evidences[group].diagnostics) else 0.0
+    # The supports are counted from a few hundred draws, so a shift within their noise is not reported.
+    details = {group: found for group in (*split, whole) if (found := evidences[group].diagnostics)}
+    support_shift = contrast(lambda group: details[group].log_support if group in details else 0.0)
+    support_noise = math.sqrt((len(split) - 1) * sum(found.log_support_error**2 for found in details.values()))
 
     # A constraint's mass is in every evidence, ladder by ladder, so its error enters the right number of times.
     log_rs, log_ss, variances = contrast(lambda group: np.array(evidences[group].replicates))
@@ -149,6 +151,6 @@ def ratio(
         p_error,
         sigma,
         sigma_error,
-        contrast(log_support),
+        0.0 if abs(support_shift) < 3 * support_noise else support_shift,
         all(evidences[group].reliable for group in (*split, whole)),
     )

@@ -17,8 +17,8 @@ from jaxev.model import supports
 from jaxev.model.precision import arithmetic
 from jaxev.model.readout import SitePrior
 from jaxev.model.space import check_distribution
-from jaxev.model.target import new_key
 from jaxev.model.terms import listing
+from jaxev.model.traced import new_key
 from jaxev.tempering.integration import standard_error
 
 if TYPE_CHECKING:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxev.errors import InputError
 from jaxev.model.readout import SitePrior
 from jaxev.report import archive
+from jaxev.report.benchmark import Benchmark, Entry, Trial
 from jaxev.report.comparison import Comparison
 from jaxev.report.consistency import Consistency, Roles
 from jaxev.report.evidence import Diagnostics, Evidence, Replicates
@@ -20,10 +21,9 @@ from jaxev.report.result import Result
 KIND = "result"
 
 # The only classes that a file can build. Their fields are the format: a new one needs a default, for older files.
-_RECORDS = {
-    record.__name__: record
-    for record in (Evidence, Consistency, Comparison, Laplace, Diagnostics, Replicates, Roles, SitePrior)
-}
+_RESULTS = Evidence, Consistency, Comparison, Laplace, Benchmark
+_PARTS = Diagnostics, Replicates, Roles, SitePrior, Entry, Trial
+_RECORDS = {record.__name__: record for record in (*_RESULTS, *_PARTS)}
 
 
 def save(result: Result, path: PathLike) -> None:
@@ -34,7 +34,7 @@ def save(result: Result, path: PathLike) -> None:
 
 
 def load(path: PathLike) -> Any:
-    """The `Evidence`, `Consistency`, `Comparison` or `Laplace` that `save` wrote. No code in the file is run."""
+    """The result that `save` wrote. No code in the file is run."""
     header, arrays = archive.read(path)
     if header.get("kind") == "checkpoint":
         raise InputError(f"{path} is a checkpoint, not a result. Resume its run with checkpoint=, and save the result.")

@@ -27,6 +27,12 @@ class Report:
     rows: Sequence[Sequence[str]]
     sentences: Sequence[str]
 
+    @property
+    def least_width(self) -> int:
+        """The characters that a line needs, if the first column, of names, may fold at 24."""
+        widths = [max(map(len, cells)) + 2 for cells in zip(self.columns, *self.rows, strict=True)]
+        return min(widths[0], 24) + sum(widths[1:])
+
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
         for index, column in enumerate(self.columns):
@@ -42,7 +48,7 @@ class Report:
 
     def __str__(self) -> str:
         text = io.StringIO()
-        Console(file=text, width=100, color_system=None, force_jupyter=False).print(self)
+        Console(file=text, width=max(100, self.least_width), color_system=None, force_jupyter=False).print(self)
         return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
     def to_html(self) -> str:

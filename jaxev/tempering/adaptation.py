@@ -4,7 +4,7 @@ from jaxev.arrays import Array, select, uniform, update, xp
 from jaxev.tempering.fitting import Sample, fit_mixture, gain, refine, resample
 from jaxev.tempering.flow import Flow, Points, fit_flow
 from jaxev.tempering.reference import carried
-from jaxev.tempering.state import LADDERS, Run, Stage
+from jaxev.tempering.state import Run, Stage
 
 FLOW_POINTS = 1024
 WORTH_BENDING = 1.0  # the variance of log(posterior / reference)
@@ -14,7 +14,7 @@ MAX_BENT_DIMENSION = 512
 
 def _groups(values: Array) -> Array:
     """Three groups of ladders, from an array shaped (rows, rungs, ladders, ...)."""
-    by_ladder = xp.moveaxis(values, 2, 0)[: LADDERS // 3 * 3]
+    by_ladder = xp.moveaxis(values, 2, 0)[: values.shape[2] // 3 * 3]
     return by_ladder.reshape(3, -1, *values.shape[3:])
 
 
@@ -67,7 +67,9 @@ def bend(run: Run) -> Run:
     fitting, judging = pooled(run, flow).split()
     new = old._replace(flow=flow, mixture=refine(mixture, fitting, 6))
     old = old._replace(mixture=refine(old.mixture, before.split()[0], 2))
-    # A flow is adopted for a clear gain; a newer one replaces it unless it is clearly worse.
-    better = gain(new.log_density(x[2:]), old.log_density(x[2:]), judging) > xp.where(old.flow.pivots.any(), -0.15, 0.2)
+    # A flow is adopted for a clear gain, and a larger one if it must serve several modes; a newer one replaces it
+    # unless it is clearly worse.
+    least_gain = xp.where(old.flow.pivots.any(), -0.15, xp.where(old.mixture.size > 3, 0.8, 0.2))
+    better = gain(new.log_density(x[2:]), old.log_density(x[2:]), judging) > least_gain
     reference = select(better & xp.any(flow.pivots), new, old)
     return update(run, stage=Stage.REFIT, reference=reference, round=update(run.round, bends=run.round.bends + 1))

@@ -2,23 +2,11 @@
 
 from typing import NamedTuple
 
-from jaxev.arrays import (
-    Array,
-    branch,
-    finite,
-    iterate,
-    log_sum_exp,
-    normal,
-    put,
-    select,
-    split,
-    update,
-    xp,
-)
+from jaxev.arrays import Array, branch, finite, iterate, log_sum_exp, normal, put, select, split, update, xp
 from jaxev.model.target import Target
 from jaxev.tempering import probing
 from jaxev.tempering.mixture import Component, squared_length
-from jaxev.tempering.reference import Reference, carried
+from jaxev.tempering.reference import Reference
 from jaxev.tempering.state import Run
 from jaxev.tempering.summits import Ends, gaussian_at
 
@@ -110,14 +98,10 @@ def _log_missed_mass(target: Target, covering: Covering, peak: Component, key: A
 
 def _with(covering: Covering, component: Component, log_share: Array, ends: Ends) -> Covering:
     """The covering with one more component, given in x, that adds this share to the known mass."""
-    reference, flow = covering.reference, covering.reference.flow
-    component = branch(flow.pivots.any(), lambda: carried(component, lambda x: flow.to_y(x)[0]), lambda: component)
     component = update(component, log_weight=xp.clip(log_share, -7, 20))
-    y, log_jacobian = flow.to_y(ends.x)
     return covering._replace(
-        reference=reference._replace(mixture=reference.mixture.add(component)),
-        log_q=xp.logaddexp(covering.log_q, component.log_density(y) - log_jacobian)
-        - xp.logaddexp(0, component.log_weight),
+        reference=covering.reference.with_component(component),
+        log_q=xp.logaddexp(covering.log_q, component.log_density(ends.x)) - xp.logaddexp(0, component.log_weight),
         log_z=covering.log_z + xp.logaddexp(0, log_share),
     )
 
@@ -154,5 +138,7 @@ def _rough_log_z(target: Target, reference: Reference, sampled: Array, key: Arra
     """A geometric bridge between draws from the reference and the ratios `sampled` from the posterior."""
     x = reference.flow.to_x(reference.mixture.draw(key, probing.BATCH)[0])[0]
     drawn = finite(probing.heights(target, reference.chart, x) - reference.log_density(x), -xp.inf)
+    # Samples from a mode that a higher one has since eclipsed must not drag the estimate down.
+    sampled = xp.maximum(sampled, xp.quantile(sampled, 0.1))
     bridged = log_sum_exp(drawn / 2) - log_sum_exp(-sampled / 2) + xp.log(len(sampled) / len(drawn))
     return xp.clip(bridged, xp.median(sampled) - 3 - 3 * sampled.std(), xp.median(sampled))

@@ -5,14 +5,14 @@ import jax
 from jaxev.arrays import Array, xp
 from jaxev.tempering import integration
 from jaxev.tempering.integration import Estimate, standard_error
-from jaxev.tempering.state import LADDERS, SAMPLE_ROWS, Check, Run
+from jaxev.tempering.state import SAMPLES, Check, Run
 
 WIDEST_GAP = 0.8  # the share of swaps that may be rejected between two rungs
 STALE_SHARE = 0.01  # of the chains may be older than the round
 AWKWARD = 2.0  # the variance of log(posterior / reference)
 AWKWARD_TRIPS = 2
 DRIFT_SIGMAS = 3.5
-ODD_LADDER_SIGMAS = 5.5
+ODD_LADDER_PULL = 0.7  # on the mean, in standard errors
 TAIL_WITNESSES = 8
 
 ADVICE = {
@@ -35,7 +35,7 @@ ADVICE = {
 
 def effective_samples(estimate: Estimate, sweeps: Array) -> Array:
     """How many independent draws would fix the posterior mean of log L as well, but no more than are kept."""
-    kept = LADDERS * xp.minimum(sweeps, SAMPLE_ROWS)
+    kept = xp.minimum(len(estimate.log_z) * sweeps, SAMPLES)
     # A likelihood that is flat to within rounding says nothing about the count.
     flat = estimate.var_log_like.mean() < 1e-9
     return xp.where(
@@ -67,21 +67,23 @@ def _drifts(run: Run) -> Array:
 def _odd_ladder(run: Run, log_z: Array) -> Array:
     """Whether one ladder lies so far from the others that their scatter is no guide to the error."""
     deviations = xp.abs(log_z - log_z.mean())
-    others = xp.sqrt((xp.sum(deviations**2) - deviations.max() ** 2) / (LADDERS - 2))
-    return deviations.max() > xp.maximum(ODD_LADDER_SIGMAS * others, LADDERS * run.goal.error / 4)
+    others = xp.sqrt((xp.sum(deviations**2) - deviations.max() ** 2) / (len(log_z) - 2))
+    pull = deviations.max() / len(log_z)
+    return pull > xp.maximum(ODD_LADDER_PULL * others / len(log_z) ** 0.5, run.goal.error / 4)
 
 
 def _thin_tail(run: Run) -> Array:
     """Whether enough mass to matter lies far out in log(posterior / reference), seen by too few ladders to weigh it."""
-    kept = (xp.arange(SAMPLE_ROWS) < run.round.tally.sweeps)[:, None]
+    rows, ladders = run.samples.ratio.shape
+    kept = (xp.arange(rows) < run.round.tally.sweeps)[:, None]
     low, middle, high = xp.quantile(run.samples.ratio[:8], xp.array([0.25, 0.5, 0.75]))
     far = kept & (run.samples.ratio > middle + 4 + 5 * (high - low))
-    return (far.sum() / (kept.sum() * LADDERS) > run.goal.error / 8) & (far.any(0).sum() < TAIL_WITNESSES)
+    return (far.sum() / (kept.sum() * ladders) > run.goal.error / 8) & (far.any(0).sum() < TAIL_WITNESSES)
 
 
 def failed_checks(run: Run, estimate: Estimate) -> Array:
     sweeps, scout = run.round.tally.sweeps, run.scout
-    error, (rungs, _, d) = standard_error(estimate.log_z), run.chains.x.shape
+    error, (rungs, ladders, d) = standard_error(estimate.log_z), run.chains.x.shape
     previous, previous_error = run.round.previous
     moved = abs(estimate.log_z.mean() - previous) > DRIFT_SIGMAS * xp.hypot(error, previous_error)
     failed = {
@@ -97,7 +99,7 @@ def failed_checks(run: Run, estimate: Estimate) -> Array:
         # An unconverged leg usually reads low, so only a high one counts. Its variance is a lower limit, and
         # fitting the metric to the population that it moves adds a bias of up to d / N at each step.
         Check.PRIOR_LEG: scout.log_z - estimate.log_z.mean()
-        > 0.3 + scout.steps * d / (rungs * LADDERS) + 4 * xp.sqrt(4 * scout.variance + error**2),
+        > 0.3 + scout.steps * d / (rungs * ladders) + 4 * xp.sqrt(4 * scout.variance + error**2),
         Check.LATE_MODES: run.search.finding,
     }
     return xp.stack([failed[check] for check in Check])

@@ -4,13 +4,12 @@ import functools
 from collections.abc import Callable, Iterator
 
 import jax
-import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from jaxev.arrays import Array, on_host, update, xp
 from jaxev.model.target import Target
-from jaxev.tempering import adaptation, judge, rounds, scout, search, warm
-from jaxev.tempering.state import Run, Stage, new_run
+from jaxev.tempering import adaptation, growth, judge, rounds, scout, search, shortcut, symmetry, warm
+from jaxev.tempering.state import Run, Stage
 
 STAGES: dict[Stage, Callable[[Target, Run], Run]] = {
     Stage.WARM: warm.warm,
@@ -23,6 +22,7 @@ STAGES: dict[Stage, Callable[[Target, Run], Run]] = {
     Stage.SAMPLE: rounds.sample,
     Stage.JUDGE: lambda _, run: judge.judge(run),
 }
+HOST_STAGES = STAGES | {Stage.GROW: lambda _, run: growth.grown(run), Stage.SHORTCUT: shortcut.shortcut}
 
 _thread_pools = functools.cache(ThreadpoolController)
 
@@ -33,7 +33,8 @@ def steps(target: Target, run: Run) -> Iterator[Run]:
     while _may_continue(run):
         # BLAS's idle threads spin, and starve the compiled blocks; only large matrices repay them.
         with on_host(), _thread_pools().limit(limits=1 if len(run.edges.bounded) <= 512 else None, user_api="blas"):
-            run = _grown(run) if run.stage == Stage.GROW else STAGES[Stage(int(run.stage))](target, run)
+            run = symmetry.reduced(target, run) if symmetry.is_due(run) else run
+            run = HOST_STAGES[Stage(int(run.stage))](target.ordered_by(int(run.sort_key)), run)
         yield run
 
 
@@ -57,16 +58,3 @@ def complete(target: Target, run: Run, resumed: bool) -> Run:
 def _may_continue(run: Run) -> Array:
     affordable = (run.evaluations < run.goal.max_evaluations) | (run.stage == Stage.JUDGE)
     return (run.stage != Stage.DONE) & ~run.fault.found & affordable
-
-
-def _grown(run: Run) -> Run:
-    """The run with twice the rungs."""
-    betas, step_sizes = rounds.respaced(run.ladder, 2 * len(run.ladder.betas))
-    blank = new_run(run.plan, run.goal, run.edges, run.key, betas)
-    return run._replace(
-        stage=np.array(int(Stage.TUNE if run.plan.textbook else Stage.REFIT)),
-        ladder=blank.ladder._replace(steps=step_sizes, effort=run.ladder.effort),
-        chains=jax.tree.map(lambda a: a.repeat(2, axis=0), run.chains),
-        pool=jax.tree.map(lambda a: a.repeat(2, axis=1), run.pool),
-        round=run.round._replace(anchor=blank.round.anchor, tally=blank.round.tally, earlier=blank.round.earlier),
-    )

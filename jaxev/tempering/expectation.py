@@ -8,9 +8,9 @@ from jaxev.arrays import Array, finite, select, xp
 from jaxev.model.chart import Chart
 from jaxev.model.target import Target
 from jaxev.tempering.probing import evaluate
-from jaxev.tempering.state import LADDERS, Run
+from jaxev.tempering.state import Run
 
-SEGMENT_ROWS = 4
+SEGMENTS = 256
 HALVINGS = 16
 LEAST_STEP = 1e-3  # in log L
 
@@ -26,13 +26,13 @@ class Quadrature(NamedTuple):
 
 def quadrature(target: Target, run: Run, rows: int) -> Quadrature:
     x = run.samples.x[xp.arange(rows) % xp.clip(run.kept, 1, len(run.samples.x))]
-    points, chart = x.reshape(rows * LADDERS, -1), run.reference.chart
-    even = xp.full((rows, LADDERS), 1 / len(points))
+    points, chart = x.reshape(-1, x.shape[-1]), run.reference.chart
+    even = xp.full(x.shape[:2], 1 / len(points))
     if not target.differentiable:
         return Quadrature(x, even, chart, xp.array(True))
-    stepped = _meets_step(target, chart, points[: SEGMENT_ROWS * LADDERS])
+    stepped = _meets_step(target, chart, points[:SEGMENTS])
     found = evaluate(target, chart, points)
-    weights, sound = _controlled(points, found.grad_prior + found.grad_like)
+    weights, sound = _controlled(points, found.grad_prior + found.grad_like, x.shape[1])
     return Quadrature(x, select(sound & ~stepped, weights.reshape(even.shape), even), chart, stepped)
 
 
@@ -62,7 +62,7 @@ def _meets_step(target: Target, chart: Chart, x: Array) -> Array:
     return xp.any(near & (unexplained(a, b) > LEAST_STEP + rounding))
 
 
-def _controlled(x: Array, score: Array) -> tuple[Array, Array]:
+def _controlled(x: Array, score: Array, ladders: int) -> tuple[Array, Array]:
     """Weights under which Stein's control variates average exactly zero, and whether the samples bear those out.
 
     They remove all noise from a Gaussian posterior's linear and quadratic means (Mira, Solgi & Imparato 2013).
@@ -73,8 +73,8 @@ def _controlled(x: Array, score: Array) -> tuple[Array, Array]:
     features = xp.concatenate([score, z[:, i] * score[:, j] + z[:, j] * score[:, i] + 2 * (i == j)], axis=1)
     features = features[:, : count // 8]
     features /= features.std(0)
-    mean, by_ladder = features.mean(0), features.reshape(-1, LADDERS, features.shape[1]).mean(0)
+    mean, by_ladder = features.mean(0), features.reshape(-1, ladders, features.shape[1]).mean(0)
     centred = features - mean
     pull = xp.linalg.solve(centred.T @ centred / count + 1e-6 * xp.eye(len(mean)), mean)
     weights = (1 - centred @ pull) / count
-    return weights, xp.all(abs(mean) < 5 * by_ladder.std(0) / LADDERS**0.5) & xp.isfinite(weights).all()
+    return weights, xp.all(abs(mean) < 5 * by_ladder.std(0) / ladders**0.5) & xp.isfinite(weights).all()

@@ -50,6 +50,11 @@ def standard_error(values: Any) -> Any:
     return (values - values[0]).std(ddof=1) / len(values) ** 0.5
 
 
+def folded(values: Array, count: int) -> Array:
+    """Fewer independent values, with the same mean."""
+    return values.reshape(count, -1).mean(1)
+
+
 def _tempered(betas: Array, ratio: Array) -> Array:
     return xp.where(betas == 0, 0, betas * ratio)
 

@@ -1,7 +1,7 @@
 """After some sweeps: stop, carry on, or adapt and begin a new round."""
 
 from jaxev.arrays import Array, branch, put, select, update, xp
-from jaxev.tempering import integration
+from jaxev.tempering import growth, integration
 from jaxev.tempering.adaptation import worth_bending
 from jaxev.tempering.diagnostics import STALE_SHARE, effective_samples, failed_checks, stale_share
 from jaxev.tempering.scout import restarted
@@ -9,12 +9,12 @@ from jaxev.tempering.state import BLOCK, HISTORY_ROWS, Check, Run, Stage
 
 # In a shorter round the ladders' estimates are skewed, so that a high log Z comes with too small an error. Only a
 # warm start, whose first part is a single block, trades that for speed.
-LEAST_SWEEPS = 64
-MAX_RUNGS = 128
-CROWDED = 0.45  # the mean share of swaps rejected, above which more rungs pay
+SWEEPS_A_RUNG, FEWEST_SWEEPS, AMPLE_SWEEPS = 8, 32, 64
+SHORTCUT_ROUNDS = 3
 
 # Thresholds on the variance of log(posterior / reference).
-WORTH_REPLACING, WORTH_REFITTING, WORTH_SEARCHING, WORTH_BENDING_EARLY = 0.15, 0.6, 3.0, 5.0
+WORTH_REPLACING, WORTH_REFITTING, WORTH_SEARCHING, WORTH_BENDING_EARLY = 0.15, 1.2, 3.0, 5.0
+TOO_POOR_FOR_SHORTCUT = 0.6
 
 
 def judge(run: Run) -> Run:
@@ -27,11 +27,14 @@ def judge(run: Run) -> Run:
     hopeless = failed[Check.GAP] & run.ladder.fixed & (run.round.number > 1)
 
     def carry_on() -> Run:
-        planned = xp.maximum(_sweeps(run, xp.minimum(shortfall, 4)), LEAST_SWEEPS * (run.kept > BLOCK) * ~begun)
+        least = min(max(SWEEPS_A_RUNG * len(run.ladder.betas), FEWEST_SWEEPS), AMPLE_SWEEPS)
+        planned = xp.maximum(_sweeps(run, xp.minimum(shortfall, 4)), least * (run.kept > BLOCK) * ~begun)
         longer = update(run.round, planned=planned, earlier=run.round.tally)
         again = restarted(run._replace(scout=update(run.scout, attempt=run.scout.attempt + 1)))
         return select(begun & failed[Check.PRIOR_LEG], again, update(run, stage=Stage.SAMPLE, round=longer))
 
+    if run.frugal and (troubled or _mismatch(run)[1] > TOO_POOR_FOR_SHORTCUT or run.round.number > SHORTCUT_ROUNDS):
+        return update(run, stage=Stage.GROW)
     return branch(
         passed | hopeless,
         lambda: update(run, stage=Stage.DONE),
@@ -66,7 +69,7 @@ def _improving(run: Run) -> Array:
     """Whether to refit. That goes on for as long as it helps, because a poor reference hides its own mistakes."""
     robust, plain = _mismatch(run)
     # The first reference was fitted to the scout's population, whose errors the chains would be slow to forget.
-    doubtful = (plain > WORTH_REPLACING) | run.reference.flow.pivots.any()
+    doubtful = ((plain > WORTH_REPLACING) | run.reference.flow.pivots.any()) & (not run.frugal)
     first = (run.round.number == 1) & (run.round.earlier.sweeps == 0) & doubtful
     return first | ((robust > WORTH_REFITTING) & (robust < 0.7 * run.round.mismatch))
 
@@ -85,19 +88,18 @@ def _shortfall(run: Run) -> Array:
     return xp.maximum(needed, xp.where(run.failed[Check.UNFINISHED] | run.failed[Check.ROUND_TRIPS], 2, 1.25))
 
 
-def _sweeps(run: Run, growth: Array) -> Array:
-    return BLOCK * xp.ceil(run.kept * growth / BLOCK)
+def _sweeps(run: Run, factor: Array) -> Array:
+    return BLOCK * xp.ceil(run.kept * factor / BLOCK)
 
 
 def _new_round(run: Run) -> Run:
-    ladder, improving, suspect, (robust, plain) = run.ladder, _improving(run), _suspect(run), _mismatch(run)
-    grow = ~improving & ~ladder.fixed & (ladder.rejections.mean() > CROWDED) & (len(ladder.betas) < MAX_RUNGS)
+    improving, suspect, (robust, plain) = _improving(run), _suspect(run), _mismatch(run)
+    grow = ~improving & (growth.crowded(run) | (growth.worth_widening(run) & (not run.frugal)))
     bend = worth_bending(run, xp.maximum(robust, 2 * suspect)) & (
         (run.round.number > 1) | (plain > WORTH_BENDING_EARLY)
     )
-    bend |= (
-        run.reference.flow.pivots.any()
-    )  # each round's samples reach further into the tails that a flow extrapolates
+    # Each round's samples reach further into the tails that a flow extrapolates.
+    bend |= run.reference.flow.pivots.any()
     refit = Stage.TUNE if run.plan.textbook else xp.where(bend, Stage.BEND, Stage.REFIT)
     search = suspect | run.failed[Check.LATE_MODES] | (robust > WORTH_SEARCHING)
 

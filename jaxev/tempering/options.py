@@ -8,10 +8,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import jax
 import numpy as np
 
 from jaxev.errors import InputError
-from jaxev.tempering.state import RUNGS
+from jaxev.tempering.kernels import KERNELS, Kernel
+from jaxev.tempering.state import RUNGS, Plan
 
 TEXTBOOK_RUNGS = 32
 MAX_CHOSEN_RUNGS = 256
@@ -30,6 +32,9 @@ class Options:
     betas: Sequence[float] | None = None
     precision: Literal["float64", "float32"] = "float64"
     progress: Callable[[str, float], None] | None = None
+    kernel: str | Kernel | None = None
+    expensive: bool = False
+    devices: Sequence[Any] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.seed, numbers.Integral) or not 0 <= int(self.seed) < 2**63:
@@ -47,6 +52,12 @@ class Options:
                 raise InputError(
                     f"betas must be 3 to {MAX_CHOSEN_RUNGS} numbers that rise from 0 to 1, such as [0, 0.1, 1]."
                 )
+        if not isinstance(self.kernel, Kernel | None) and self.kernel not in tuple(KERNELS):
+            raise InputError(f"kernel must be a jaxev.Kernel or one of {', '.join(KERNELS)}, not {self.kernel!r}.")
+        if self.expensive and (self.betas is not None or self.reference == "prior"):
+            raise InputError("expensive=True chooses its own ladder. Leave out betas and reference, or expensive.")
+        if not (isinstance(self.devices, list | tuple) and all(isinstance(d, jax.Device) for d in self.devices)):
+            raise InputError(f"devices must be a list of JAX's devices, such as jax.devices(), not {self.devices!r}.")
 
     @staticmethod
     def of(**options: Any) -> "Options":
@@ -56,11 +67,22 @@ class Options:
             )
         return Options(**options)
 
+    @property
+    def kernel_name(self) -> str | None:
+        return "custom" if isinstance(self.kernel, Kernel) else self.kernel
+
+    def plan(self, differentiable: bool) -> Plan:
+        kernel = KERNELS[self.kernel] if isinstance(self.kernel, str) else self.kernel
+        if kernel is not None and kernel.needs_gradient and not differentiable:
+            raise InputError("The likelihood has no usable gradient. Choose the kernel 'random_walk' or 'slice'.")
+        devices = tuple(dict.fromkeys(self.devices))
+        return Plan(differentiable, self.reference == "prior", kernel, devices)
+
     def first_betas(self) -> np.ndarray:
         """The temperatures above zero. Unless the user chose them, only their number matters."""
         if self.betas is not None:
             return np.asarray(self.betas[1:], float)
-        return np.ones(TEXTBOOK_RUNGS if self.reference == "prior" else RUNGS)
+        return np.ones(TEXTBOOK_RUNGS if self.reference == "prior" else 1 if self.expensive else RUNGS)
 
     def key(self, *labels: str) -> np.ndarray:
         """Raw bits that differ for each seed and each sequence of labels."""

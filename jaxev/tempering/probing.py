@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from jaxev.arrays import Array, compiled, finite, is_host, jax_key, split, xp
+from jaxev.arrays import Array, compiled, finite, in_batches, is_host, jax_key, split, xp
 from jaxev.model.chart import Chart
 from jaxev.model.target import Evaluation, Target
 
@@ -22,16 +22,12 @@ def _draw(target: Target, chart: Chart, keys: Array) -> Array:
     return jax.vmap(target.draw, (0, None))(jax_key(keys), chart)
 
 
-def in_batches(function: Callable[[Array], Any], rows: Array) -> Any:
-    """A compiled function of BATCH rows, applied to any number."""
-    if not is_host():
-        return function(rows)
-    batches = xp.resize(rows, (-(-len(rows) // BATCH), BATCH, rows.shape[1]))
-    return jax.tree.map(lambda *parts: xp.concatenate(parts)[: len(rows)], *map(function, batches))
+def batched(function: Callable[[Array], Any], rows: Array) -> Any:
+    return in_batches(function, BATCH, rows) if is_host() else function(rows)
 
 
 def evaluate(target: Target, chart: Chart, x: Array) -> Evaluation:
-    return in_batches(lambda x: _evaluate(target, chart, x), x)
+    return batched(lambda x: _evaluate(target, chart, x), x)
 
 
 def height_of(found: Evaluation) -> Array:
@@ -44,7 +40,8 @@ def heights(target: Target, chart: Chart, x: Array) -> Array:
 
 
 def draw_prior(target: Target, chart: Chart, key: Array, count: int) -> Array:
-    return in_batches(lambda keys: _draw(target, chart, keys), split(key, count))
+    unordered = target.ordered_by(-1)
+    return target.in_order(batched(lambda keys: _draw(unordered, chart, keys), split(key, count)), chart)
 
 
 def cost(points: int) -> int:

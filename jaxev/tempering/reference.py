@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jaxev.arrays import Array, inverse, xp
+from jaxev.arrays import Array, branch, inverse, select, xp
 from jaxev.model.chart import Chart
 from jaxev.tempering.flow import Flow
 from jaxev.tempering.mixture import Component, Mixture
@@ -21,6 +21,13 @@ class Reference(NamedTuple):
         capacity = 128 if dimension <= 12 else 32 if dimension <= 64 else 8 if dimension <= 512 else 2
         chart = Chart.neutral(dimension)._replace(standardised=standardised)
         return Reference(chart, Flow.identity(dimension), Mixture.unit(dimension, capacity))
+
+    def with_component(self, component: Component) -> "Reference":
+        """With one more component, given in x. Its weight is relative to all the others'."""
+        flow = self.flow
+        in_y = branch(flow.pivots.any(), lambda: carried(component, lambda x: flow.to_y(x)[0]), lambda: component)
+        usable = xp.isfinite(in_y.log_volume + in_y.whitener.sum() + in_y.mean.sum())  # a flow can overflow
+        return self._replace(mixture=select(usable, self.mixture.add(in_y), self.mixture))
 
     def log_density(self, x: Array) -> Array:
         y, log_jacobian = self.flow.to_y(x)

@@ -8,7 +8,8 @@ from jaxev.tempering import integration
 from jaxev.tempering.diagnostics import stale_share
 from jaxev.tempering.kernels import tuned
 from jaxev.tempering.scout import reservoir_row
-from jaxev.tempering.state import BLOCK, POOL_ROWS, SAMPLE_ROWS, Ladder, Pool, Run, Samples, Stage
+from jaxev.tempering.seams import cross_seams
+from jaxev.tempering.state import BLOCK, POOL_ROWS, Ladder, Pool, Run, Samples, Stage
 from jaxev.tempering.sweep import Block, log_swap_odds, sweep
 
 FLUSHED = 0.08
@@ -25,7 +26,7 @@ def sample(target: Target, run: Run) -> Run:
 
 
 def _block(target: Target, run: Run) -> tuple[Run, Block]:
-    run, key = run.split()
+    run, key = branch(run.edges.periodic.any(), lambda: cross_seams(target, run), lambda: run).split()
     block = sweep(target, run, key, xp.array(BLOCK), annealing=False)
     fault = select(run.fault.found, run.fault, block.fault)
     round_ = update(run.round, lifetime=run.round.lifetime + BLOCK)
@@ -39,12 +40,12 @@ def _begin(run: Run) -> Run:
     if run.plan.textbook:
         betas = xp.minimum(run.scout.first_beta, 1 / rungs) ** (1 - heights)
     betas, step = xp.where(run.ladder.fixed, run.ladder.betas, betas), run.scout.step_size
-    first = update(run.ladder, betas=betas, steps=step, effort=run.plan.kernel.effort(step))
+    first = update(run.ladder, betas=betas, steps=step, effort=run.kernel.effort(step))
 
     # The blocks that a state needs to climb the ladder and return.
-    crossing = 2 * -(-rungs // BLOCK)
-    planned = xp.maximum(run.round.planned, xp.where(run.round.settled > 0, 1, crossing) * BLOCK)
-    tuning = xp.maximum(crossing, planned // (8 * BLOCK)) - run.round.settled
+    crossing, settled = -(-2 * rungs // BLOCK), run.round.settled
+    planned = xp.maximum(run.round.planned, xp.where((settled > 0) & (not run.frugal), 1, max(crossing, 2)) * BLOCK)
+    tuning = xp.where(settled > 0, 2 - settled, xp.maximum(crossing, planned // (8 * BLOCK)))
     round_ = update(run.round, number=run.round.number + 1, tuning=tuning, planned=planned, lifetime=0, settled=0)
     return run._replace(ladder=select(run.round.number == 0, first, run.ladder), round=round_)
 
@@ -71,10 +72,10 @@ def _adapt(run: Run, block: Block) -> Run:
     # Measuring waits, for a while, until the states that the round began with have been flushed out.
     flushing = (stale_share(run) > FLUSHED) & (run.round.lifetime < 2 * run.round.planned + 2 * len(run.ladder.betas))
     tuning = xp.maximum(run.round.tuning - 1, flushing)
-    steps = tuned(run.plan.kernel, run.ladder.steps, block.acceptance.mean(axis=(0, 2)))
+    steps = tuned(run.kernel, run.ladder.steps, block.acceptance.mean(axis=(0, 2)))
     ladder = update(run.ladder, steps=steps, rejections=_rejections(run.ladder, block.ratio))
     betas, steps = select(ladder.fixed | (tuning == 0), (ladder.betas, steps), respaced(ladder, len(steps)))
-    ladder = update(ladder, betas=betas, steps=steps, effort=run.plan.kernel.effort(steps[len(steps) // 2 :].mean()))
+    ladder = update(ladder, betas=betas, steps=steps, effort=run.kernel.effort(steps[len(steps) // 2 :].mean()))
 
     anchor = integration.anchor(run.ladder.with_zero(), block.ratio, block.log_like[:BLOCK, -1])
     empty = jax.tree.map(xp.zeros_like, run.round.tally)
@@ -95,7 +96,7 @@ def _record(run: Run, block: Block) -> Run:
     samples = _keep(
         run.samples,
         Samples(block.x[:BLOCK, -1], block.log_like[:BLOCK, -1], block.ratio[:, -1]),
-        reservoir_row(chances[0], seen, SAMPLE_ROWS),
+        reservoir_row(chances[0], seen, len(run.samples.x)),
     )
     snapshots = Pool(block.x[:BLOCK:2], block.log_target[:BLOCK:2], block.ratio[::2, 1:], block.ratio[::2, 1:])
     pool = _keep(run.pool, snapshots, reservoir_row(chances[1, ::2], seen[::2] // 2, POOL_ROWS))

@@ -68,7 +68,7 @@ def anneal(target: Target, run: Run) -> Run:
     """Move the population at its temperature, then take it to the next."""
     run, key = run.split()
     step = run.scout.step_size
-    ladder = update(run.ladder, betas=run.scout.beta, steps=step, effort=run.plan.kernel.effort(step))
+    ladder = update(run.ladder, betas=run.scout.beta, steps=step, effort=run.kernel.effort(step))
     block = sweep(target, run._replace(ladder=ladder), key, run.scout.sweeps, annealing=True)
     run = update(run, evaluations=run.evaluations + block.evaluations)
 
@@ -130,7 +130,7 @@ def _cool(run: Run, block: Block) -> Run:
         steps=scout.steps + 1,
         settled=settled,
         sweeps=xp.where(settled == SETTLING_STEPS, xp.maximum(sweeps, BLOCK // 2), sweeps),
-        step_size=xp.where(scout.sweeps > 0, tuned(run.plan.kernel, scout.step_size, acceptance), scout.step_size),
+        step_size=xp.where(scout.sweeps > 0, tuned(run.kernel, scout.step_size, acceptance), scout.step_size),
         log_z=scout.log_z + log_sum_exp(log_weight) - xp.log(size),
         variance=scout.variance + xp.sum(weight**2) - 1 / size,
         metric=metric,

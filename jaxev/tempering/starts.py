@@ -69,7 +69,7 @@ def _relabelled(run: Run, key: Array, x: Array) -> Array:
 
 def _strays(target: Target, run: Run, x: Array) -> Array:
     """The points at which the likelihood's gradient aims least at any known mode. That costs far less than a climb."""
-    found = evaluate(target, run.reference.chart, x)
+    found = evaluate(target.ordered_by(-1), run.reference.chart, x)
     slope = finite(found.grad_like)
 
     def best_aim(_: Array, component: Component, best: Array) -> Array:
@@ -100,7 +100,7 @@ def _summits_on_lines(target: Target, run: Run, key: Array, low: Array, centre: 
     through_centre = centre + (5 * grid - 2.5) * (origins - centre)
     points = xp.where((lines >= LINES - CENTRAL_LINES)[:, None, None], through_centre, along_axis)
 
-    height = heights(target, run.reference.chart, points.reshape(-1, d)).reshape(LINES, -1)
+    height = heights(target.ordered_by(-1), run.reference.chart, points.reshape(-1, d)).reshape(LINES, -1)
     summit = (height >= xp.roll(height, 1, axis=1)) & (height > xp.roll(height, -1, axis=1))
     distance = xp.where(summit, abs(points - origins).sum(-1), xp.inf)
     summit &= distance > distance.min(axis=1, keepdims=True)

@@ -9,16 +9,18 @@ import numpy as np
 
 from jaxev.arrays import Array, select, split, xp
 from jaxev.model.chart import Chart, Edges
+from jaxev.tempering.devices import Devices
 from jaxev.tempering.integration import Anchor, Estimate, Tally
-from jaxev.tempering.kernels import Kernel, kernel_for
+from jaxev.tempering.kernels import KERNELS, SINGLE_STEP, Kernel
 from jaxev.tempering.mixture import Component
 from jaxev.tempering.reference import Reference
 
-LADDERS = 64  # independent, so the error has 63 degrees of freedom
-RUNGS = 8  # above β = 0, to begin with
+RUNGS = 4  # above β = 0, to begin with
+POPULATION = 512  # chains, to begin with
+LEAST_LADDERS = 64  # independent, so the error has at least 63 degrees of freedom
 BLOCK = 8  # sweeps in one compiled call
 POOL_ROWS = 8
-SAMPLE_ROWS = 128
+SAMPLES = 8192
 STOCK_ROWS = 8
 HISTORY_ROWS = 64
 SUMMITS = 32
@@ -33,9 +35,10 @@ class Stage(enum.IntEnum):
     TUNE = 5
     SAMPLE = 6
     JUDGE = 7
-    GROW = 8  # the ladder needs more rungs, and so new shapes, which only the host can give it
+    GROW = 8
     DONE = 9
     WARM = 10
+    SHORTCUT = 11
 
 
 class Check(enum.IntEnum):
@@ -61,10 +64,8 @@ class Plan:
 
     differentiable: bool
     textbook: bool = False  # the prior is the reference
-
-    @property
-    def kernel(self) -> Kernel:
-        return kernel_for(self.differentiable)
+    kernel: Kernel | None = None  # the user's choice
+    devices: Devices = ()  # to shard the ladders over
 
 
 class Goal(NamedTuple):
@@ -179,6 +180,17 @@ class Run(NamedTuple):
     history: Any  # evaluations, log Z and error each time that the run was judged
     judged: Any
     kept: Any  # rows of `samples` that had been filled by then
+    sort_key: Any  # see `Target.ordered_by`
+
+    @property
+    def frugal(self) -> bool:
+        """Whether this is the shortcut for expensive likelihoods."""
+        return len(self.ladder.betas) == 1
+
+    @property
+    def kernel(self) -> Kernel:
+        usual = KERNELS["hmc" if self.plan.differentiable else "random_walk"]
+        return SINGLE_STEP if self.frugal else self.plan.kernel or usual
 
     def split(self) -> tuple["Run", Array]:
         """The run with a new key, and a key to use."""
@@ -186,21 +198,24 @@ class Run(NamedTuple):
         return self._replace(key=kept), used
 
 
-def new_run(plan: Plan, goal: Goal, edges: Edges, key: Any, betas: np.ndarray, fixed: bool = False) -> Run:
+def new_run(
+    plan: Plan, goal: Goal, edges: Edges, key: Any, betas: np.ndarray, fixed: bool = False, ladders: int = 0
+) -> Run:
     """A run that has done nothing yet. `betas` are the temperatures above zero."""
     d, rungs = len(edges.bounded), len(betas)
     zero, count, no = np.zeros(()), np.array(0), np.array(False)
-    lanes, kept = (rungs, LADDERS), (SAMPLE_ROWS, LADDERS)
+    ladders = ladders or (POPULATION // RUNGS if 1 < rungs <= RUNGS else LEAST_LADDERS)
+    lanes, kept = (rungs, ladders), (SAMPLES // ladders, ladders)
     reference, tally = Reference.blank(d, edges.hierarchical * 1.0), Tally.empty(*lanes)
     metric = jax.tree.map(lambda stack: stack[0], reference.mixture.components)
-    stock = np.zeros((STOCK_ROWS if d <= 256 else 1, RUNGS * LADDERS, d))
+    stock = np.zeros((STOCK_ROWS if d <= 256 else 1, POPULATION, d))
     charts = Chart(*(np.tile(row, (len(stock), 1)) for row in reference.chart))
     return Run(
         plan=plan,
         goal=goal,
         edges=edges,
         key=key,
-        stage=np.array(int(Stage.DRAW)),
+        stage=np.array(int(Stage.DRAW if rungs > 1 else Stage.SHORTCUT)),
         evaluations=zero,
         fault=Fault(no, np.zeros(d)),
         reference=reference,
@@ -213,9 +228,10 @@ def new_run(plan: Plan, goal: Goal, edges: Edges, key: Any, betas: np.ndarray, f
         ),
         pool=Pool(np.zeros((POOL_ROWS, *lanes, d)), *np.zeros((3, POOL_ROWS, *lanes))),
         samples=Samples(np.zeros((*kept, d)), *np.zeros((2, *kept))),
-        estimate=Estimate(*np.full((3, LADDERS), np.nan)),
+        estimate=Estimate(*np.full((3, ladders), np.nan)),
         failed=np.arange(len(Check)) == Check.UNFINISHED,
         history=np.zeros((HISTORY_ROWS, 3)),
         judged=count,
         kept=count,
+        sort_key=np.array(-1),
     )

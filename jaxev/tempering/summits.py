@@ -4,25 +4,17 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxev.arrays import (
-    Array,
-    compiled,
-    epsilon,
-    finite,
-    put,
-    select,
-    update,
-    xp,
-)
+from jaxev.arrays import Array, compiled, epsilon, finite, put, select, update, xp
 from jaxev.model.chart import Chart
 from jaxev.model.target import Target
 from jaxev.tempering import probing
 from jaxev.tempering.climb import advance, begin
-from jaxev.tempering.mixture import LEAST_HEAVY_SHARE, Component
+from jaxev.tempering.mixture import LEAST_HEAVY_SHARE, Component, squared_length
 from jaxev.tempering.state import SUMMITS, Run
 
 FIRST_STARTS = 208  # the suspects, which every full pass uses
 CLIMBING_STEPS = 80
+FEW_STARTS, PATIENT_STEPS = 8, 400
 
 
 class Ends(NamedTuple):
@@ -50,8 +42,19 @@ def _slopes(target: Target, chart: Chart, frame: Component, x: Array) -> tuple[A
 @compiled
 def climb_all(target: Target, chart: Chart, frame: Component, x: Array, launching: Array) -> tuple[Ends, Array]:
     """Climb from the starts in a fixed number of lanes; a lane that finishes takes the next, for `launching` steps."""
+    return _climbs(target, chart, frame, x, launching, 128 if target.differentiable else 16, CLIMBING_STEPS)
+
+
+@compiled
+def climb_few(target: Target, chart: Chart, frame: Component, x: Array) -> tuple[Ends, Array]:
+    """Longer climbs, for a frame that knows only the prior."""
+    return _climbs(target, chart, frame, x, 0, len(x), PATIENT_STEPS)
+
+
+def _climbs(
+    target: Target, chart: Chart, frame: Component, x: Array, launching: Array, lanes: int, steps: int
+) -> tuple[Ends, Array]:
     count, d = x.shape
-    lanes = 128 if target.differentiable else 16
     queue = frame.whiten(x)
 
     def position(z: Array) -> Array:
@@ -62,7 +65,7 @@ def climb_all(target: Target, chart: Chart, frame: Component, x: Array, launchin
         trials = position(climbs.position + climbs.direction)
         found = _slopes(target, chart, frame, trials)
         climbs = jax.vmap(lambda climb, found: advance(lambda _: found, climb))(climbs, found)
-        over = (climbs.done | (age >= CLIMBING_STEPS)) & (index < count)
+        over = (climbs.done | (age >= steps)) & (index < count)
         end = xp.column_stack([climbs.position, climbs.value, climbs.done])
         ends = put(ends, xp.where(over, index, count), end)
         launch = (time < launching) | ((launched < FIRST_STARTS) & (launching > 0))
@@ -81,7 +84,7 @@ def gaussian_at(target: Target, run: Run, x: Array) -> tuple[Component, Array]:
     frame, d = run.scout.metric, len(x)
     step = epsilon() ** (0.4 if target.differentiable else 0.2)
     points = x + step * xp.concatenate([frame.factor, -frame.factor])
-    _, slopes = _slopes(target, run.reference.chart, frame, points)
+    _, slopes = _slopes(target.ordered_by(-1), run.reference.chart, frame, points)
     curvature = finite((slopes[d:] - slopes[:d]) / (2 * step))
     values, vectors = xp.linalg.eigh((curvature + curvature.T) / 2)
     flat = values < 0.02
@@ -89,6 +92,12 @@ def gaussian_at(target: Target, run: Run, x: Array) -> tuple[Component, Array]:
     shape = frame.reshaped((vectors * values**-0.5).T, vectors * values**0.5, -xp.sum(xp.log(values)) / 2)
     rising = xp.sum((slopes.mean(0) @ vectors) ** 2 / values) > 0.1
     return update(shape, log_weight=0, mean=x, heavy_share=LEAST_HEAVY_SHARE), flat.any() | rising
+
+
+def several(frame: Component, ends: Ends) -> Array:
+    """Whether a climb ended away from the highest, and high enough that it may hold mass."""
+    apart = squared_length(frame.whiten(ends.x) - frame.whiten(ends.x[xp.argmax(ends.height)])) > 1
+    return xp.any(apart & (ends.height > ends.height.max() - 10 - ends.x.shape[1]))
 
 
 def distinct(frame: Component, ends: Ends) -> Array:

@@ -4,6 +4,7 @@ Rung k of each ladder targets base(x) · exp(β_k · ratio(x)). With the fitted 
 is log(πL / q); from the prior they are π and log L. Below the first rung stands β = 0, drawn afresh in every sweep.
 """
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import jax
 
 from jaxev.arrays import Array, compiled, finite, is_host, jax_key, repeat, split, uniform, xp
 from jaxev.model.target import Target
-from jaxev.tempering.kernels import jitter
+from jaxev.tempering import devices, kernels
 from jaxev.tempering.probing import draw_prior
 from jaxev.tempering.reference import Reference
 from jaxev.tempering.state import BLOCK, Chains, Fault, Ladder, Plan, Run
@@ -66,17 +67,19 @@ def sweep(target: Target, run: Run, key: Array, sweeps: Array, annealing: bool) 
     else:
         fresh, far_out = reference.mixture.draw(draw_key, rows * ladders)
     labels, swaps, steps = uniform(uniform_key, 3, rows, rungs + 1, ladders)
-    proposed = (xp.arange(rungs) % 2 == xp.arange(rows)[:, None] % 2) & (not annealing)
+    proposed = ((xp.arange(rungs) % 2 == xp.arange(rows)[:, None] % 2) | (rungs == 1)) & (not annealing)
     noise = _Noise(
         fresh.reshape(rows, ladders, d),
         labels,
         xp.where(proposed[..., None], xp.log(swaps[:, 1:]), xp.inf),
-        ladder.steps[:, None] * jitter(steps[:, 1:]),
+        ladder.steps[:, None] * kernels.jitter(steps[:, 1:]),
         split(move_key, rows, rungs, ladders),
     )
     from_prior = xp.array(annealing or run.plan.textbook)
-    path, terms, moves, gradients = _sweeps(
-        target, run.plan, _lightened(reference), ladder, y, noise, sweeps, from_prior
+    target = target if run.kernel.needs_gradient else target.without_gradient()
+    plan = dataclasses.replace(run.plan, kernel=run.kernel)
+    path, terms, moves, *gradients = _sweeps(
+        plan, (target, _lightened(reference), ladder, sweeps, from_prior), y, noise
     )
 
     x = reference.flow.to_x(path)[0]
@@ -97,7 +100,7 @@ def sweep(target: Target, run: Run, key: Array, sweeps: Array, annealing: bool) 
         gradients[0],
         gradients[1],
         run.fault.note(reference.flow.to_x(fresh)[0], faulty),
-        ladders * ((sweeps + 1) * (rungs + 1) + sweeps * rungs * ladder.effort),
+        ladders * (sweeps + 1) * (rungs + 1) + moves[..., 2].sum(),
     )
 
 
@@ -143,20 +146,28 @@ def _examine(
 
 
 @compiled
-def _sweeps(
-    target: Target,
-    plan: Plan,
-    reference: Reference,
-    ladder: Ladder,
+def _sweeps(plan: Plan, shared: tuple[Any, ...], y: Array, noise: _Noise) -> tuple[Array, ...]:
+    def own_ladders(shared: tuple[Any, ...], own: tuple[Array, _Noise]) -> tuple[Array, ...]:
+        return _sweep_ladders(plan.kernel, *own, *shared)
+
+    axes = (1, _Noise(1, 2, 2, 2, 2)), (2, 2, 2, 1, 1)  # where the ladders are, in the arguments and in the results
+    return devices.sharded(own_ladders, plan.devices, *axes)(shared, (y, noise))
+
+
+def _sweep_ladders(
+    kernel: Any,
     y: Array,
     noise: _Noise,
+    target: Target,
+    reference: Reference,
+    ladder: Ladder,
     sweeps: Array,
     from_prior: Array,
-) -> tuple[Any, ...]:
+) -> tuple[Array, ...]:
     rungs, ladders, d = y.shape
     mixture = reference.mixture
 
-    def move(key: Array, start: _Point, beta: Array, step: Array) -> tuple[Array, Array]:
+    def move(key: Array, start: _Point, beta: Array, step: Array) -> kernels.Moved:
         def tempered(point: _Point) -> tuple[Array, Array]:
             gradient = point.base_gradient + beta * point.ratio_gradient
             return point.base + beta * point.ratio, mixture.colour(start.label, gradient, transposed=True)
@@ -167,19 +178,19 @@ def _sweeps(
         def density(z: Array) -> tuple[Array, Array]:
             return tempered(_examine(target, reference, from_prior, position(z), start.label)[0])
 
-        z, acceptance = plan.kernel.move(jax_key(key), density, *tempered(start), step, ladder.effort)
-        return position(z), acceptance
+        z, acceptance, evaluations = kernels.move(kernel, jax_key(key), density, tempered(start), step, ladder.effort)
+        return position(z), acceptance, xp.asarray(evaluations)
 
     def advance(points: _Point, row: _Noise) -> tuple[Array, Array]:
         swapped = (row.swaps < log_swap_odds(ladder.with_zero(), points.ratio)).astype(int)
         source = xp.arange(1, rungs + 1)[:, None] + xp.pad(swapped[1:], ((0, 1), (0, 0))) - swapped
         points = jax.tree.map(lambda values: _swapped(values, source), points)
         betas = xp.broadcast_to(ladder.betas[:, None], source.shape)
-        y, acceptance = _over_chains(move, row.keys, points, betas, row.steps)
-        return y, xp.stack([source, acceptance], axis=-1)
+        y, *record = _over_chains(move, row.keys, points, betas, row.steps)
+        return y, xp.stack([source, *record], axis=-1)
 
     def one_sweep(index: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        y, path, terms, moves, _ = carry
+        y, path, terms, moves, *_ = carry
         row = jax.tree.map(lambda rows: rows[index], noise)
         points, seen = _over_chains(
             lambda y, chance: _examine(target, reference, from_prior, y, -1, chance),
@@ -193,10 +204,10 @@ def _sweeps(
             lambda: (y, moves),
         )
         gradients = points.base_gradient[1:], points.ratio_gradient[1:]
-        return moved, path.at[index].set(y), terms.at[index].set(seen), moves, gradients
+        return moved, path.at[index].set(y), terms.at[index].set(seen), moves, *gradients
 
-    shapes = (BLOCK + 1, rungs, ladders, d), (BLOCK + 1, rungs + 1, ladders, 3), (BLOCK, rungs, ladders, 2)
-    return jax.lax.fori_loop(0, sweeps + 1, one_sweep, (y, *map(xp.zeros, shapes), (y, y)))[1:]
+    shapes = (BLOCK + 1, rungs, ladders, d), (BLOCK + 1, rungs + 1, ladders, 3), (BLOCK, rungs, ladders, 3)
+    return jax.lax.fori_loop(0, sweeps + 1, one_sweep, (y, *map(xp.zeros, shapes), y, y))[1:]
 
 
 def _over_chains(function: Callable[..., Any], *args: Any) -> Any:

@@ -15,7 +15,7 @@ CLOSE_OVERLAP = 0.3  # above which the resampled chains need no time to settle
 STEADY_OVERLAP = 0.6  # above which the reference and the ladder stay as they are
 
 
-def warm(target: Target, run: Run) -> Run:
+def warm(target: Target, run: Run, least_overlap: float = LEAST_OVERLAP) -> Run:
     """Weight draws from the old reference to the new posterior. They refit it, and start the chains in balance."""
     run, key = run.split()
     draw_key, chance_key = split(key, 2)
@@ -54,4 +54,4 @@ def warm(target: Target, run: Run) -> Run:
     def afresh() -> Run:
         return restarted(run._replace(scout=update(run.scout, attempt=0)))
 
-    return branch(overlap > LEAST_OVERLAP, carried_over, afresh)
+    return branch(overlap > least_overlap, carried_over, afresh)

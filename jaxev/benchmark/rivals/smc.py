@@ -1,8 +1,9 @@
 """BlackJAX's adaptive tempered sequential Monte Carlo, tuned to be a fair rival."""
 
+import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import blackjax
 import jax
@@ -13,10 +14,9 @@ from blackjax.smc.tuning.from_particles import particles_covariance_matrix
 from jax import Array
 
 from jaxev.arrays import COMPILER_OPTIONS
-from jaxev.benchmark.logit import LogitBox
 from jaxev.model.flat import Flat
-from jaxev.model.precision import arithmetic
 
+PARTICLES = 2000
 TARGET_ESS = 0.75
 TARGET_ACCEPTANCE = 0.75
 MOVES = 10  # at each temperature
@@ -24,24 +24,13 @@ LEAPFROG_STEPS = 4
 MAX_TEMPERATURES = 10_000
 
 
-class Estimate(NamedTuple):
-    log_z: float
-    evaluations: int  # of the likelihood, with or without its gradient
-
-
-def tempered_smc(flat: Flat | LogitBox, seed: int, particles: int = 2000) -> Estimate:
-    """One run in float64. Its log Z is NaN if it never reaches the posterior.
-
-    It compiles once for each `flat` object and number of particles, so call `model.flat()` once and keep the result.
-    """
-    with arithmetic():
-        log_z, temperatures = _anneal(flat, particles, jax.random.key(seed))
-    # Besides the moves, each temperature takes one evaluation to choose it, one to start HMC and one for the weights.
-    return Estimate(float(log_z), int(temperatures) * particles * (MOVES * LEAPFROG_STEPS + 3))
+def tempered_smc(flat: Flat, seed: int, effort: float) -> tuple[float, float]:
+    """It has no error bar. Its log Z is NaN if it never reaches the posterior."""
+    return float(_anneal(flat, round(PARTICLES * effort), jax.random.key(seed))), math.nan
 
 
 @partial(jax.jit, static_argnums=(0, 1), compiler_options=COMPILER_OPTIONS)
-def _anneal(flat: Flat | LogitBox, particles: int, key: Array) -> tuple[Array, Array]:
+def _anneal(flat: Flat, particles: int, key: Array) -> Array:
     def unfinished(carry: tuple[Any, Array, Array]) -> Array:
         state, _, temperatures = carry
         return (state.sampler_state.tempering_param < 1) & (temperatures < MAX_TEMPERATURES)
@@ -54,11 +43,11 @@ def _anneal(flat: Flat | LogitBox, particles: int, key: Array) -> tuple[Array, A
     draw_key, move_key = jax.random.split(key)
     draws = flat.sample_prior(draw_key, particles)
     start = _sampler(flat, _tuning(flat.dimension**-0.25, draws)).init(draws)
-    state, log_z, temperatures = jax.lax.while_loop(unfinished, advance, (start, jnp.zeros(()), jnp.zeros((), int)))
-    return jnp.where(state.sampler_state.tempering_param >= 1, log_z, jnp.nan), temperatures
+    state, log_z, _ = jax.lax.while_loop(unfinished, advance, (start, jnp.zeros(()), jnp.zeros((), int)))
+    return jnp.where(state.sampler_state.tempering_param >= 1, log_z, jnp.nan)
 
 
-def _sampler(flat: Flat | LogitBox, tuning: dict[str, Array]) -> Any:
+def _sampler(flat: Flat, tuning: dict[str, Array]) -> Any:
     """The sampler for one temperature: BlackJAX does not show its tuning function the present step size."""
 
     def retune(_: Array, state: Any, info: Any) -> dict[str, Array]:

@@ -1,0 +1,56 @@
+"""For expensive likelihoods: a few climbs in place of the scout and the search, and a ladder of one rung.
+
+It holds only for one peak that a Gaussian fits. At any sign of more, the run begins again in the ordinary way.
+"""
+
+import numpy as np
+
+from jaxev.arrays import normal, split, update
+from jaxev.model.chart import fit_chart, rechart
+from jaxev.model.target import Target
+from jaxev.tempering import probing
+from jaxev.tempering.mixture import Component
+from jaxev.tempering.reference import carried
+from jaxev.tempering.scout import ENOUGH_ALIVE, STAND_IN
+from jaxev.tempering.state import Run, Stage
+from jaxev.tempering.summits import FEW_STARTS, climb_few, gaussian_at, gradient_cost, several
+from jaxev.tempering.warm import CLOSE_OVERLAP, warm
+
+CHART_POINTS = 512
+
+
+def shortcut(target: Target, run: Run) -> Run:
+    """Only the host takes it."""
+    run, key = run.split()
+    draw_key, chart_key = split(key, 2)
+    chart, d = run.reference.chart, len(run.edges.bounded)
+    x = probing.draw_prior(target, chart, draw_key, probing.BATCH)
+    found = probing.evaluate(target.without_gradient(), chart, x)
+    alive = found.log_like > STAND_IN
+    fault = run.fault.note(x, ~(found.log_like < np.inf) | ~np.isfinite(found.log_prior))
+    run = update(run, stage=Stage.GROW, fault=fault, evaluations=run.evaluations + len(x))
+    low, centre, high = np.quantile(x, [0.16, 0.5, 0.84], axis=0)
+    if fault.found or alive.sum() < ENOUGH_ALIVE or np.any(high == low):
+        return run
+
+    frame = run.scout.metric.stretched((high - low) / 2)._replace(mean=centre)
+    likeliest = x[np.argsort(-found.log_like)[: FEW_STARTS // 2]]
+    ends, climbing = climb_few(target, chart, frame, np.concatenate([likeliest, x[alive][: FEW_STARTS // 2]]))
+    scout = update(run.scout, metric=frame, draws=len(x), alive=alive.sum(), step_size=1.5 / d**0.5)
+    run = update(run, scout=scout, evaluations=run.evaluations + climbing)
+    peak, ridge = gaussian_at(target, run, ends.x[np.argmax(ends.height)])
+    run = update(run, evaluations=run.evaluations + probing.cost(2 * d * gradient_cost(target, d)))
+    if ridge or several(peak, ends):
+        return run
+
+    run = warm(target.without_gradient(), _referred_to(run, peak, chart_key), least_overlap=CLOSE_OVERLAP)
+    stage = {Stage.DRAW: Stage.GROW, Stage.SEARCH: Stage.TUNE}.get(Stage(int(run.stage)), run.stage)
+    return update(run, stage=stage, search=update(run.search, planned=0))
+
+
+def _referred_to(run: Run, peak: Component, key: np.ndarray) -> Run:
+    """The run with the peak as its reference, in a chart that suits it."""
+    old = run.reference.chart
+    new = fit_chart(peak.mean + normal(key, CHART_POINTS, len(peak.mean)) @ peak.factor, run.edges, old)
+    mixture = run.reference.mixture.put(0, carried(peak, lambda x: rechart(x, run.edges, old, new)))
+    return run._replace(reference=run.reference._replace(chart=new, mixture=mixture))
