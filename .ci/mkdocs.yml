@@ -10,6 +10,7 @@ nav:
   - Diagnostics: diagnostics.md
   - Accuracy: accuracy.md
   - Long runs, GPUs and clusters: running.md
+  - Comparing samplers: benchmarking.md
   - Gradients: gradients.md
   - The Gaussian estimate: gaussian.md
   - Figures, tables and exports: figures.md

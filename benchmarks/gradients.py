@@ -13,9 +13,9 @@ import numpy as np
 import numpyro.distributions as dist
 import optax
 from jax.scipy.stats import norm
-from speed import describe_machine
 
 import jaxev
+from jaxev.benchmark.race import machine
 
 PARAMETERS, POINTS, NOISE, OFFSET = 10, 40, 0.2, 0.2
 STEPS, TIMED_STEPS, TIMED_CALLS = 100, 10, 3
@@ -138,7 +138,7 @@ def main():
     if options.datasets < 1:
         parser.error("--datasets must be at least 1")
     jax.config.update("jax_enable_x64", True)
-    print(", ".join(f"{key} {value}" for key, value in describe_machine().items()))
+    print(", ".join(f"{key} {value}" for key, value in machine().items()))
     print("\n| Measure | Target | Figure | From |\n|---|--:|--:|---|")
     for rows in (optimiser_rows, lambda: batch_rows(options.datasets)):
         print("\n".join(f"| {' | '.join(row)} |" for row in rows()), flush=True)

@@ -1,171 +1,153 @@
-"""Race jaxev against BlackJAX's tempered SMC to an RMS error of 0.02 in log Z, on problems with known answers.
+"""Race jaxev against every rival to an RMS error of 0.02 in log Z, and print the table of docs/performance.md.
 
-python benchmarks/speed.py gauss10 banana8 --seeds 10 --json speed.json
+    python benchmarks/speed.py --checkpoint speed.npz --plot docs/img/speed.png
+
+Pima and sonar need JAXEV_DATA, as in published.py. `jaxev show speed.npz` prints every sampler's figures.
 """
 
-import argparse
-import json
-import os
-import platform
-import re
+import itertools
+import math
+import runpy
 import statistics
-import time
-import warnings
-from importlib.metadata import version
 from pathlib import Path
+from typing import Annotated
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
+import numpyro
+import numpyro.distributions as dist
+import typer
+from published import PUBLISHED
+from scipy import integrate, special, stats
 
 import jaxev
-from jaxev.benchmark.logit import LogitBox
-from jaxev.benchmark.problems import SPEED_PROBLEMS
-from jaxev.benchmark.smc import tempered_smc
+from jaxev.benchmark.problems import SPEED_PROBLEMS, Problem
+from jaxev.report.plots import canvas
 
-TARGET = 0.02
-
-JAXEV_COLUMNS = {
-    "bias": "{bias:+.3f}",
-    "RMS\nerror": "{rms_error:.3f}",
-    "reported\nerror": "{reported_error:.3f}",
-    "worst /\nreported": "{worst_in_reported_errors:.1f}",
-    "un-\nreliable": "{unreliable}/{seeds}",
-    "first\ns": "{first_seconds:.1f}",
-    "warm\ns": "{warm_seconds:.2f}",
-    "evaluations": "{evaluations:,.0f}",
-    f"s to\n{TARGET}": "{seconds_to_target:.2f}",
-}
-PEER_COLUMNS = {
-    "SMC\nparticles": "{particles:,}",
-    "SMC\nbias": "{bias:+.2f}",
-    "SMC\nscatter": "{scatter:.2f}",
-    "SMC\nwarm s": "{warm_seconds:.2f}",
-    f"SMC s\nto {TARGET}": "{seconds_to_target:,.1f}",
-}
+SEEDS = 20
+RIVAL_SECONDS = 10  # of warm runs on one problem, after which SMC gets no more seeds; the others get a third of it
+EFFORTS = {"gauss200": 0.5}  # SMC's; its covariance needs more particles than parameters
 
 
-def work_to_target(errors):
-    """The multiple k ≥ 1 of the work that meets the target, if k divides both the bias and the variance."""
-    bias, variance = np.mean(errors), np.var(errors)
-    return max(1.0, (variance + np.hypot(variance, 2 * TARGET * bias)) / (2 * TARGET**2))
+def pima():
+    """The truth is by Gauss-Hermite quadrature about the peak."""
+    model = PUBLISHED["pima1-broad"].build()
+    gaussian = jaxev.laplace(model)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(7)
+    z, weights = (np.array(list(itertools.product(a, repeat=5))) for a in (nodes, weights))
+    factor = np.linalg.cholesky(gaussian.covariance)
+    points = gaussian.peak["weights"] + z @ factor.T
+    heights = jax.vmap(model.log_likelihood)({"weights": points}) + stats.norm.logpdf(points, 0, 10).sum(1)
+    truth = special.logsumexp(np.asarray(heights) + (z**2).sum(1) / 2, b=weights.prod(1)) + np.linalg.slogdet(factor)[1]
+    return Problem(model, truth)
 
 
-def measure(run, seeds, truth):
-    """Each seed's result, and a summary of them. The first seed compiles from scratch; the others run warm."""
-    jax.clear_caches()
-    results, seconds = [], []
-    for seed in range(seeds):
-        start = time.perf_counter()
-        results.append(run(seed))
-        seconds.append(time.perf_counter() - start)
-    errors = np.array([result.log_z - truth for result in results])
-    warm_seconds = statistics.median(seconds[1:])
-    return results, {
-        "seeds": seeds,
-        "errors": errors.tolist(),
-        "bias": errors.mean(),
-        "scatter": errors.std(ddof=1),
-        "rms_error": np.sqrt(np.mean(errors**2)),
-        "first_seconds": seconds[0],
-        "warm_seconds": warm_seconds,
-        "seconds_to_target": warm_seconds * work_to_target(errors) if np.isfinite(errors).all() else np.inf,
-        "evaluations": statistics.median(int(result.evaluations) for result in results),
-    }
+def demo():
+    reference = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "hubble_reference.py"))
+    return Problem(jaxev.cosmology.hubble_tension(), reference["posterior"](*reference["DATASETS"]).log_z)
 
 
-def measure_jaxev(problem, seeds):
-    with warnings.catch_warnings(action="ignore", category=jaxev.JaxevWarning):  # the table counts them
-        results, summary = measure(
-            lambda seed: jaxev.evidence(problem.model, seed=seed, target_error=TARGET), seeds, problem.truth
-        )
-    reported = np.array([result.error for result in results])
-    return summary | {
-        "reported_errors": reported.tolist(),
-        "reported_error": reported.mean(),
-        "worst_in_reported_errors": np.max(np.abs(summary["errors"]) / reported),
-        "unreliable": sum(not result.reliable for result in results),
-    }
+# These three were first run after the engine was tuned.
 
 
-def measure_peer(problem, seeds, particles):
-    flat = LogitBox(problem.model)
-    seeds = seeds or (20 if flat.dimension <= 10 else 8 if flat.dimension <= 50 else 3)
-    _, summary = measure(lambda seed: tempered_smc(flat, seed, particles), seeds, problem.truth)
-    return summary | {"particles": particles}
+def student16():
+    """A correlated Student-t with five degrees of freedom, of which 1e-7 lies outside the box."""
+    rng = np.random.default_rng(1)
+    factor = np.linalg.cholesky(stats.wishart(24, np.eye(16) / 24).rvs(random_state=rng))
+    density = dist.MultivariateStudentT(5.0, rng.uniform(-3, 3, 16), factor)
+    model = jaxev.Model({"x": dist.Uniform(-100.0, 100.0).expand([16])}, lambda p: density.log_prob(p["x"]))
+    return Problem(model, -16 * math.log(200))
 
 
-def race(problem, options):
-    row = {"truth": problem.truth, "jaxev": measure_jaxev(problem, options.seeds)}
-    if options.no_peer:
-        return row
-    efforts = [measure_peer(problem, options.peer_seeds, particles) for particles in options.particles]
-    best = min(efforts, key=lambda effort: effort["seconds_to_target"])
-    return row | {"smc": best, "ratio": best["seconds_to_target"] / row["jaxev"]["seconds_to_target"]}
+def schools10():
+    """The eight schools of Rubin (1981), written in the centred form. Given the spread, the rest is Gaussian."""
+    effects, errors = np.array([[28.0, 8, -3, 7, -1, 1, 18, 12], [15.0, 10, 16, 11, 9, 11, 10, 18]])
+
+    def schools():
+        mean, spread = numpyro.sample("mean", dist.Normal(0.0, 5.0)), numpyro.sample("spread", dist.HalfCauchy(5.0))
+        truths = numpyro.sample("truths", dist.Normal(mean, spread).expand([8]))
+        numpyro.sample("effects", dist.Normal(truths, errors), obs=effects)
+
+    def integrand(spread):
+        marginal = stats.multivariate_normal.pdf(effects, cov=25 + np.diag(errors**2 + spread**2))
+        return stats.halfcauchy.pdf(spread, scale=5) * marginal
+
+    return Problem(jaxev.Model.from_numpyro(schools), math.log(integrate.quad(integrand, 0, np.inf, epsabs=0)[0]))
 
 
-def describe_machine():
-    cpu_info = Path("/proc/cpuinfo")
-    name = re.search(r"model name\s*: (.*)", cpu_info.read_text()) if cpu_info.exists() else None
-    return {
-        "device": jax.devices()[0].device_kind,
-        "processor": name[1] if name else platform.processor() or platform.machine(),
-        "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
-        "python": platform.python_version(),
-        **{package: version(package) for package in ("jaxev", "jax", "blackjax", "numpyro")},
-    }
+def sinusoid3():
+    """A sine wave of unknown frequency in 60 uneven samples. Its two amplitudes are integrated in closed form."""
+    rng = np.random.default_rng(2)
+    times = rng.uniform(0, 30, 60)
+    observed = 0.9 * np.sin(2.2 * times + 1) + rng.normal(size=60)
+
+    def log_likelihood(p):
+        wave = p["a"] * jnp.sin(p["frequency"] * times) + p["b"] * jnp.cos(p["frequency"] * times)
+        return dist.Normal(wave, 1.0).log_prob(observed).sum()
+
+    phases = np.outer((np.arange(20_000) + 0.5) / 2000, times)
+    design = np.stack([np.sin(phases), np.cos(phases)], axis=1)
+    precision, pull = np.eye(2) + design @ design.mT, design @ observed
+    gains = np.sum(pull * np.linalg.solve(precision, pull[..., None])[..., 0], axis=1) - np.linalg.slogdet(precision)[1]
+    truth = special.logsumexp(gains / 2) - math.log(len(gains)) + stats.norm.logpdf(observed).sum()
+    prior = {"frequency": dist.Uniform(0.0, 10.0), "a": dist.Normal(0.0, 1.0), "b": dist.Normal(0.0, 1.0)}
+    return Problem(jaxev.Model(prior, log_likelihood), truth)
 
 
-def tabulate(rows, with_peer):
-    headers = [*JAXEV_COLUMNS, *PEER_COLUMNS, "SMC /\njaxev"] if with_peer else JAXEV_COLUMNS
-    table = Table("problem", *(Column(header, justify="right") for header in headers), box=box.SIMPLE, padding=0)
-    for name, row in rows.items():
-        cells = [cell.format(**row["jaxev"]) for cell in JAXEV_COLUMNS.values()]
-        if with_peer:
-            cells += [*(cell.format(**row["smc"]) for cell in PEER_COLUMNS.values()), f"{row['ratio']:,.1f}"]
-        table.add_row(name, *cells)
-    return table
+def sonar():
+    return Problem(PUBLISHED["sonar"].build(), math.nan)
 
 
-def parse_options():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("problems", nargs="*", help=f"any of {', '.join(SPEED_PROBLEMS)} (default: all)")
-    parser.add_argument("--seeds", type=int, default=10, help="jaxev's runs of each problem (default: 10)")
-    parser.add_argument("--peer-seeds", type=int, help="SMC's runs (default: 20 to 10 dimensions, 8 to 50, then 3)")
-    parser.add_argument(
-        "--particles", type=int, nargs="+", default=[2000], help="SMC's; of several, the best counts (default: 2000)"
-    )
-    parser.add_argument("--no-peer", action="store_true", help="leave out SMC")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here, after each problem")
-    options = parser.parse_args()
-    if unknown := [name for name in options.problems if name not in SPEED_PROBLEMS]:
-        parser.error(f"there is no problem {unknown[0]!r}; choose from {', '.join(SPEED_PROBLEMS)}")
-    if any(seeds is not None and seeds < 2 for seeds in (options.seeds, options.peer_seeds)):
-        parser.error("a scatter and a warm time need at least 2 seeds")
-    return options
+PROBLEMS = SPEED_PROBLEMS | {build.__name__: build for build in (pima, sonar, demo, student16, schools10, sinusoid3)}
 
 
-def main():
-    options = parse_options()
+def race(name, checkpoint, patience):
+    """All samplers on one problem. A rival that runs once for longer than the best needs in all cannot win."""
+    problem = PROBLEMS[name]()
+
+    def run(sampler, **options):
+        truth = {name: problem.truth} if math.isfinite(problem.truth) else None
+        options |= {"truth": truth, "seeds": SEEDS, "count": False, "checkpoint": checkpoint}
+        result = jaxev.benchmark({name: problem.model}, [sampler], **options)
+        return next(row for row in result.rows if (row.problem, row.sampler) == (name, sampler))
+
+    ours = run("jaxev", enough_seconds=4 * RIVAL_SECONDS)
+    rivals = [run("smc", enough_seconds=RIVAL_SECONDS, efforts=[EFFORTS.get(name, 1.0)])]
+    for sampler in ("nested_slice", "jaxns", "nautilus", "dynesty"):
+        timeout = min(patience, *(row.first_seconds_to_target for row in rivals if not row.failure), math.inf)
+        rivals.append(run(sampler, enough_seconds=RIVAL_SECONDS / 3, timeout=round(timeout, 1)))
+    return ours, rivals
+
+
+def main(
+    names: Annotated[list[str] | None, typer.Argument(help="Problems; by default all.")] = None,
+    checkpoint: Path = Path("speed.npz"),
+    patience: Annotated[float, typer.Option(help="The most seconds that a run of a rival but SMC may take.")] = 60,
+    plot: Path | None = None,
+):
     jax.config.update("jax_enable_x64", True)
-    console, log = Console(width=160, highlight=False), Console(stderr=True, highlight=False)
-    rows = {}
-    report = {"machine": describe_machine(), "target_error": TARGET, "problems": rows}
-    console.print(", ".join(f"{key} {value}" for key, value in report["machine"].items()))
-    for name in options.problems or SPEED_PROBLEMS:
-        log.print(f"Running {name}")
-        rows[name] = race(SPEED_PROBLEMS[name](), options)
-        if not options.no_peer:
-            report["geometric_mean_ratio"] = np.exp(np.mean(np.log([row["ratio"] for row in rows.values()])))
-        if options.json:
-            options.json.write_text(json.dumps(report, indent=2))
-    console.print(tabulate(rows, with_peer=not options.no_peer))
-    console.print(f"The time to {TARGET} assumes that k times the work divides both the bias and the variance by k.")
-    if not options.no_peer:
-        console.print(f"Geometric mean of SMC / jaxev: {report['geometric_mean_ratio']:,.1f}")
+    print("| Problem | RMS error | Warm, s | First, s | Best rival (seeds) | Its warm, s | Warm ratio | First ratio |")
+    print("|---|--:|--:|--:|---|--:|--:|--:|")
+    ratios = []
+    for name in names or PROBLEMS:
+        ours, rivals = race(name, checkpoint, patience)
+        rivals = [row for row in rivals if math.isfinite(row.seconds_to_target)]
+        best = min(rivals, key=lambda row: row.seconds_to_target)
+        warm = best.seconds_to_target / ours.seconds_to_target
+        first = min(row.first_seconds_to_target for row in rivals) / ours.first_seconds_to_target
+        ratios.append((warm, first))
+        error = ours.scatter if math.isnan(ours.bias) else ours.rms_error
+        print(
+            f"| `{name}` | {error:.3f} | {ours.seconds_to_target:.2f} | {ours.first_seconds_to_target:.1f} "
+            f"| {best.sampler} ({best.runs}) | {best.seconds_to_target:,.1f} | {warm:,.1f} | {first:,.1f} |",
+            flush=True,
+        )
+    warm, first = map(statistics.geometric_mean, zip(*ratios, strict=True))
+    print(f"| Geometric mean | | | | | | {warm:.0f} | {first:.1f} |")
+    if plot:
+        canvas.save(jaxev.load(checkpoint).plot(), plot)
 
 
 if __name__ == "__main__":
-    main()
+    typer.run(main)
