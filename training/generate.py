@@ -21,7 +21,7 @@ jax.config.update("jax_enable_x64", True)
 SLOW = ("omega_b", "omega_dm", "Omega_k", "h", "tau")  # the parameters that need new transfer functions
 TILTS = np.linspace(*BOX["n_s"], 5)
 MATTER_REFERENCE = {"Omega_k": 0.0, "h": 0.7, "n_s": 1.0, "log_A": emulator.LOG_A}
-MATTER_POINTS, REGION_POINTS, POSTERIOR_POINTS = 256, 160, 300
+MATTER_POINTS, REGION_POINTS, POSTERIOR_POINTS = 256, 160, 150
 TEMPERATURE = 4  # doubles the posteriors' widths
 WALKERS, METROPOLIS_STEPS = 400, 1500
 
