@@ -1,10 +1,12 @@
 """Fitting the reference to the pool of samples, between rounds."""
 
-from jaxev.arrays import Array, select, uniform, update, xp
+from jaxev.arrays import Array, is_host, select, uniform, update, xp
+from jaxev.model.target import Target
 from jaxev.tempering.fitting import Sample, fit_mixture, gain, refine, resample
 from jaxev.tempering.flow import Flow, Points, fit_flow
 from jaxev.tempering.reference import carried
 from jaxev.tempering.state import Run, Stage
+from jaxev.tempering.tiling import tiled
 
 FLOW_POINTS = 1024
 WORTH_BENDING = 1.0  # the variance of log(posterior / reference)
@@ -32,9 +34,11 @@ def worth_bending(run: Run, mismatch: Array) -> Array:
     return (mismatch > WORTH_BENDING * (1 + 1.5 * several)) & (run.round.bends < MAX_BENDS) & possible
 
 
-def refit(run: Run) -> Run:
+def refit(target: Target, run: Run) -> Run:
     run, key = run.split()
     sample = pooled(run, run.reference.flow)
+    if is_host() and run.round.number + run.round.bends > 0:  # in a trace it would take too long to compile
+        run = tiled(target, run, sample)
     mixture = fit_mixture(run.reference.mixture, sample, key)
     # A component that the samples neglect is still drawn from, so that it can prove them wrong.
     log_weight = xp.logaddexp(mixture.components.log_weight, xp.log(0.02 / mixture.size))

@@ -16,7 +16,7 @@ STAGES: dict[Stage, Callable[[Target, Run], Run]] = {
     Stage.DRAW: scout.draw,
     Stage.ANNEAL: scout.anneal,
     Stage.BEND: lambda _, run: adaptation.bend(run),
-    Stage.REFIT: lambda _, run: adaptation.refit(run),
+    Stage.REFIT: adaptation.refit,
     Stage.SEARCH: search.search,
     Stage.TUNE: rounds.tune,
     Stage.SAMPLE: rounds.sample,

@@ -88,7 +88,8 @@ def gaussian_at(target: Target, run: Run, x: Array) -> tuple[Component, Array]:
     curvature = finite((slopes[d:] - slopes[:d]) / (2 * step))
     values, vectors = xp.linalg.eigh((curvature + curvature.T) / 2)
     flat = values < 0.02
-    values = xp.where(flat, 1, values)  # a flat or upturned direction gets the population's width
+    # Beside a bending ridge, an upturn says how soon it bends away. A flat direction gets the population's width.
+    values = xp.where(flat, xp.maximum(-values, 1), values)
     shape = frame.reshaped((vectors * values**-0.5).T, vectors * values**0.5, -xp.sum(xp.log(values)) / 2)
     rising = xp.sum((slopes.mean(0) @ vectors) ** 2 / values) > 0.1
     return update(shape, log_weight=0, mean=x, heavy_share=LEAST_HEAVY_SHARE), flat.any() | rising
