@@ -106,8 +106,8 @@ def _with(covering: Covering, component: Component, log_share: Array, ends: Ends
     )
 
 
-def _with_halos(target: Target, run: Run, covering: Covering, peak: Component, ends: Ends, key: Array) -> Covering:
-    """Add wider copies of a peak where they find mass: a spike may stand on a base that has no summit of its own."""
+def around(target: Target, run: Run, peak: Component, key: Array) -> tuple[Array, Array, Array, Array]:
+    """Points ever further from a peak: each one's log scale, place and height, and the log mass it stands for."""
     d = len(peak.mean)
     widest = xp.maximum((run.scout.metric.log_volume - peak.log_volume) / d, 0) + 2
     log_scales = xp.linspace(0.5, widest, probing.BATCH)
@@ -118,6 +118,12 @@ def _with_halos(target: Target, run: Run, covering: Covering, peak: Component, e
     log_mass = height + peak.log_volume + d * (log_scales + xp.log(2 * xp.pi * xp.e) / 2)
     # A base lies in every direction; a lone high point is some other mode.
     log_mass = xp.sort(xp.stack([xp.roll(log_mass, shift) for shift in range(-2, 3)]), axis=0)[1]
+    return log_scales, x, height, log_mass
+
+
+def _with_halos(target: Target, run: Run, covering: Covering, peak: Component, ends: Ends, key: Array) -> Covering:
+    """Add wider copies of a peak where they find mass: a spike may stand on a base that has no summit of its own."""
+    log_scales, x, height, log_mass = around(target, run, peak, key)
 
     def log_shares(covering: Covering) -> Array:
         missed = height - covering.reference.log_density(x) - covering.log_z > 2 * UNDER_COVERED
@@ -126,7 +132,7 @@ def _with_halos(target: Target, run: Run, covering: Covering, peak: Component, e
 
     def add(carry: tuple[Covering, Array, Array]) -> tuple[Covering, Array, Array]:
         covering, shares, count = carry
-        halo = peak.stretched(xp.full(d, xp.exp(log_scales[xp.argmax(shares)])))
+        halo = peak.stretched(xp.full(len(peak.mean), xp.exp(log_scales[xp.argmax(shares)])))
         covering = _with(covering, halo, shares.max(), ends)
         return covering, log_shares(covering), count + 1
 

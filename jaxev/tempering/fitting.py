@@ -128,6 +128,8 @@ def fit_mixture(mixture: Mixture, sample: Sample, key: Array) -> Mixture:
         mismatch = judging.mismatch(new)
         rise = gain(new.log_density(judging.y), old.log_density(judging.y), judging)
         better = rise > xp.where(first, -0.05, 0.05 + mismatch / 20)
+        # The scout's groups share ancestors, so noise can pass for a gain; the mismatch shows when it has.
+        better &= sample.complete | (mismatch < 2 * judging.mismatch(old))
         kept = select(better, new, old)
         return (
             kept,

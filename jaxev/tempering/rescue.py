@@ -6,9 +6,8 @@ component there. It gets one anyway. If the place holds little mass, a later fit
 
 from jaxev.arrays import Array, iterate, update, xp
 from jaxev.model.target import Target
-from jaxev.tempering import probing
 from jaxev.tempering.state import Run
-from jaxev.tempering.summits import gaussian_at, gradient_cost
+from jaxev.tempering.summits import curvature_cost, gaussian_at
 
 MAX_RESCUES = 12
 THIN = 3.0  # how far log(posterior / reference) must be above its median, besides its usual spread
@@ -31,7 +30,7 @@ def rescue(target: Target, run: Run) -> Run:
         ladder = xp.argmax(thin.sum(0))
         centre = x[xp.argmax(xp.where(thin, height, -xp.inf)[:, ladder]), ladder]
         shape = update(gaussian_at(target, run, centre)[0], log_weight=-xp.log(ladders))
-        evaluations = run.evaluations + probing.cost(2 * d * gradient_cost(target, d))
+        evaluations = run.evaluations + curvature_cost(target, d)
         run = update(run, reference=run.reference.with_component(shape), evaluations=evaluations)
         return run, thin & (height - shape.log_density(x) > limit) & (xp.arange(ladders) != ladder), count + 1
 

@@ -7,7 +7,7 @@ from jaxev.tempering.covering import Covering, cover
 from jaxev.tempering.rescue import rescue
 from jaxev.tempering.starts import WORST_COVERED, starts
 from jaxev.tempering.state import Run, Search, Stage
-from jaxev.tempering.summits import Ends, climb_all, distinct, gradient_cost, several
+from jaxev.tempering.summits import Ends, climb_all, curvature_cost, distinct, several
 
 STARTS = 2048  # the most that one pass can use; quick climbs get through more of them
 LAUNCHING_STEPS = 64  # in the first pass; later ones rely more on their choice of starts
@@ -26,9 +26,7 @@ def search(target: Target, run: Run) -> Run:
     ends, climbing = climb_all(target.ordered_by(-1), run.reference.chart, frame, x, launching)
     ends = ends._replace(x=target.in_order(ends.x, run.reference.chart), height=ends.height + target.log_labellings)
     covering = cover(target, run, x[:WORST_COVERED], ends, cover_key)
-    probing_cost = 2 * probing.BATCH + covering.peaks * (
-        probing.cost(2 * d * gradient_cost(target, d)) + 2 * probing.BATCH
-    )
+    probing_cost = 2 * probing.BATCH + covering.peaks * (curvature_cost(target, d) + 2 * probing.BATCH)
 
     grown = covering.reference.mixture.size > run.reference.mixture.size
     passes, planned = run.search.passes + 1, xp.maximum(run.search.planned, _passes_wanted(run, ends, covering, grown))

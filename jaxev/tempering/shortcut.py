@@ -9,11 +9,12 @@ from jaxev.arrays import normal, split, update
 from jaxev.model.chart import fit_chart, rechart
 from jaxev.model.target import Target
 from jaxev.tempering import probing
-from jaxev.tempering.mixture import Component
+from jaxev.tempering.covering import NOTABLE_SHARE, UNDER_COVERED, around
+from jaxev.tempering.mixture import Component, squared_length
 from jaxev.tempering.reference import carried
 from jaxev.tempering.scout import ENOUGH_ALIVE, STAND_IN
 from jaxev.tempering.state import Run, Stage
-from jaxev.tempering.summits import FEW_STARTS, climb_few, gaussian_at, gradient_cost, several
+from jaxev.tempering.summits import FEW_STARTS, climb_few, curvature_cost, gaussian_at, several
 from jaxev.tempering.warm import CLOSE_OVERLAP, warm
 
 CHART_POINTS = 512
@@ -22,7 +23,7 @@ CHART_POINTS = 512
 def shortcut(target: Target, run: Run) -> Run:
     """Only the host takes it."""
     run, key = run.split()
-    draw_key, chart_key = split(key, 2)
+    draw_key, base_key, chart_key = split(key, 3)
     chart, d = run.reference.chart, len(run.edges.bounded)
     x = probing.draw_prior(target, chart, draw_key, probing.BATCH)
     found = probing.evaluate(target.without_gradient(), chart, x)
@@ -39,18 +40,31 @@ def shortcut(target: Target, run: Run) -> Run:
     scout = update(run.scout, metric=frame, draws=len(x), alive=alive.sum(), step_size=1.5 / d**0.5)
     run = update(run, scout=scout, evaluations=run.evaluations + climbing)
     peak, ridge = gaussian_at(target, run, ends.x[np.argmax(ends.height)])
-    run = update(run, evaluations=run.evaluations + probing.cost(2 * d * gradient_cost(target, d)))
-    if ridge or several(peak, ends):
+    run = update(run, evaluations=run.evaluations + curvature_cost(target, d) + probing.BATCH)
+    on_its_way = ~ends.converged & (ends.height < ends.height.max() - squared_length(peak.whiten(ends.x)) / 4)
+    if ridge or several(peak, ends._replace(height=np.where(on_its_way, -np.inf, ends.height))):
         return run
 
-    run = warm(target.without_gradient(), _referred_to(run, peak, chart_key), least_overlap=CLOSE_OVERLAP)
+    run = _referred_to(run, peak, chart_key)
+    if _has_base(target, run, ends.height.max() - peak.log_density(peak.mean), base_key):
+        return run
+    run = warm(target.without_gradient(), run, least_overlap=CLOSE_OVERLAP)
     stage = {Stage.DRAW: Stage.GROW, Stage.SEARCH: Stage.TUNE}.get(Stage(int(run.stage)), run.stage)
     return update(run, stage=stage, search=update(run.search, planned=0))
+
+
+def _has_base(target: Target, run: Run, log_z: float, key: np.ndarray) -> bool:
+    """Whether the peak stands on broad mass that its own tails do not cover."""
+    peak = run.reference.mixture.at(0)
+    _, x, height, log_mass = around(target.without_gradient(), run, peak, key)
+    missed = height - peak.log_density(x) - log_z > 2 * UNDER_COVERED
+    return bool(np.any(missed & (log_mass - log_z > np.log(NOTABLE_SHARE))))
 
 
 def _referred_to(run: Run, peak: Component, key: np.ndarray) -> Run:
     """The run with the peak as its reference, in a chart that suits it."""
     old = run.reference.chart
     new = fit_chart(peak.mean + normal(key, CHART_POINTS, len(peak.mean)) @ peak.factor, run.edges, old)
-    mixture = run.reference.mixture.put(0, carried(peak, lambda x: rechart(x, run.edges, old, new)))
-    return run._replace(reference=run.reference._replace(chart=new, mixture=mixture))
+    peak, metric = (carried(shape, lambda x: rechart(x, run.edges, old, new)) for shape in (peak, run.scout.metric))
+    reference = run.reference._replace(chart=new, mixture=run.reference.mixture.put(0, peak))
+    return run._replace(reference=reference, scout=run.scout._replace(metric=metric))

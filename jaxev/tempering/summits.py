@@ -28,6 +28,11 @@ def gradient_cost(target: Target, d: int) -> int:
     return 1 if target.differentiable else d + 1
 
 
+def curvature_cost(target: Target, d: int) -> int:
+    """Evaluations for `gaussian_at`."""
+    return probing.cost(2 * d * gradient_cost(target, d))
+
+
 def _slopes(target: Target, chart: Chart, frame: Component, x: Array) -> tuple[Array, Array]:
     """log πL at each row of x, and its gradient in the frame's whitened coordinates."""
     if target.differentiable:

@@ -8,10 +8,9 @@ import numpy as np
 
 from jaxev.arrays import uniform, update
 from jaxev.model.target import Target
-from jaxev.tempering import probing
 from jaxev.tempering.fitting import Sample, gain, refine, resample
 from jaxev.tempering.state import Run
-from jaxev.tempering.summits import gaussian_at, gradient_cost
+from jaxev.tempering.summits import curvature_cost, gaussian_at
 
 TILES = 16
 WORTH_TILING = 2.0  # the variance of log(posterior / reference)
@@ -33,5 +32,5 @@ def tiled(target: Target, run: Run, sample: Sample) -> Run:
         new = new.with_component(update(gaussian_at(target, run, x)[0], log_weight=-np.log(count + index)))
     before, after = refine(old.mixture, fitting, 2), refine(new.mixture, fitting, FITTING_STEPS)
     better = gain(after.log_density(judging.y), before.log_density(judging.y), judging) > LEAST_GAIN
-    evaluations = run.evaluations + count * probing.cost(2 * d * gradient_cost(target, d))
+    evaluations = run.evaluations + count * curvature_cost(target, d)
     return update(run, reference=old._replace(mixture=after) if better else old, evaluations=evaluations)
