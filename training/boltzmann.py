@@ -53,4 +53,5 @@ def matter_spectrum(p: Mapping[str, float], k: np.ndarray) -> np.ndarray:
     options.WantCls = False
     options.InitPower.set_params(As=1e-10 * math.exp(p["log_A"]), ns=p["n_s"])
     options.set_matter_power([0], kmax=K_MAX, silent=True)
-    return camb.get_results(options).get_matter_power_interpolator(nonlinear=False, extrap_kmax=10).P(0, k)
+    spectrum = camb.get_results(options).get_matter_power_interpolator(nonlinear=False, extrap_kmax=10)
+    return spectrum.P(0, np.maximum(k, 1.001 * spectrum.kmin))  # a curved universe has no modes at the lowest k

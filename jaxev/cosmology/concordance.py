@@ -17,13 +17,15 @@ from jaxev.model.model import Likelihood, Model
 from jaxev.model.space import Parameters
 
 
-def concordance_2004(*, bias_prior: BiasPrior = "scale-free", cbi_release: Literal["2006", "2004"] = "2006") -> Model:
+def concordance_2004(
+    *, bias_prior: BiasPrior = "scale-free", sdss_bands: int = 19, cbi_release: Literal["2006", "2004"] = "2006"
+) -> Model:
     """Curved ΛCDM with the datasets `cmb` (WMAP, VSA, CBI and ACBAR), `sdss` and `sn` (Riess et al. 2004).
 
     The prior is uniform on the paper's box in `omega_b`, `omega_dm`, `Omega_k`, `h`, `n_s`, `tau` and `log_A`, less
     the corner that has no big bang. The samples also hold `Omega_m`, `Omega_Lambda`, and `age` in Gyr.
     """
-    galaxies, supernovae = sdss(bias_prior), riess2004()
+    galaxies, supernovae = sdss(bias_prior, sdss_bands), riess2004()
     return Model(
         prior=uniform_priors(*BOX),
         likelihood={

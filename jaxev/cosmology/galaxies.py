@@ -8,10 +8,11 @@ from jax import Array
 
 from jaxev.cosmology import files
 from jaxev.cosmology.choices import check_choice
+from jaxev.errors import InputError
 
 BiasPrior = Literal["scale-free", "flat"]
 
-_BANDS, _WAVENUMBERS = 19, 65  # bands up to 0.2 h/Mpc, and their windows up to 1 h/Mpc
+_WAVENUMBERS = 65  # up to 1 h/Mpc
 
 
 class GalaxyPower(NamedTuple):
@@ -30,13 +31,16 @@ class GalaxyPower(NamedTuple):
         return -(self.observed @ self.observed - explained + width_penalty) / 2
 
 
-def sdss(bias_prior: BiasPrior = "scale-free") -> GalaxyPower:
-    """The likelihood of the first 19 bands, with a prior on the bias b that is flat in ln b, or "flat" in b².
+def sdss(bias_prior: BiasPrior = "scale-free", bands: int = 19) -> GalaxyPower:
+    """The likelihood of the first bands, with a prior on the bias b that is flat in ln b, or "flat" in b².
 
-    The second makes L inversely proportional to the amplitude of the matter spectrum.
+    The second makes L inversely proportional to the amplitude of the matter spectrum. Band 17 is at
+    0.15 h/Mpc and band 19 at 0.2.
     """
     check_choice("The bias prior", bias_prior, ("scale-free", "flat"))
-    observed, errors = files.table("sdss2004/sdss_measurements.txt", usecols=(3, 4))[:_BANDS].T
-    windows = files.table("sdss2004/sdss_windows.txt")[:_BANDS, :_WAVENUMBERS]
+    if not isinstance(bands, int | np.integer) or not 2 <= bands <= 22:
+        raise InputError(f"The number of SDSS bands must be a whole number from 2 to 22, not {bands!r}.")
+    observed, errors = files.table("sdss2004/sdss_measurements.txt", usecols=(3, 4))[:bands].T
+    windows = files.table("sdss2004/sdss_windows.txt")[:bands, :_WAVENUMBERS]
     k = files.table("sdss2004/sdss_kbands.txt")[:_WAVENUMBERS]
     return GalaxyPower(k, windows / errors[:, None], observed / errors, bias_prior)
