@@ -99,8 +99,11 @@ if __name__ == "__main__":
         error = math.hypot(together[1], *(error for _, error in apart))
         print(f"{ratio.label:20} log R {together[0] - sum(shift for shift, _ in apart):+.3f} ± {error:.3f}")
 
+    dark_matter = table.evidence("cmb").samples["omega_dm"]
+    for limit in 0.035, 0.04, 0.045:  # the nearest face is ω_dm = 0.03
+        print(f"The CMB's posterior has {np.mean(dark_matter < limit):.2%} of its mass below omega_dm = {limit}")
     peak = table.evidence("cmb").log_likelihood.max()
     for name, edges in emulator.CMB_REGION.items():
         for edge in set(edges) - set(BOX.get(name, ())):
-            print(f"At {name} = {edge}, log L is at least {peak - best_on_edge(name, edge):.0f} below its peak")
+            print(f"At {name} = {edge}, the best log L found is {peak - best_on_edge(name, edge):.0f} below its peak")
     print(f"Outside, CAMB's best log L is {peak - max(map(best_with_camb, just_outside())):.0f} below the peak")

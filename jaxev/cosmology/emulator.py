@@ -22,7 +22,7 @@ from jaxev.cosmology.likelihoods import cmb_distance_parameters
 from jaxev.cosmology.recombination import decoupling_redshift
 from jaxev.model.space import Parameters
 
-# The CMB network is trained on this part of the box. Beyond it no model comes near the data.
+# The CMB network is trained on this part of the box. The posterior has no mass to speak of beyond it.
 CMB_REGION = {"omega_b": (0.012, 0.05), "omega_dm": (0.03, 0.35), "l_A": (275.0, 330.0)}
 
 # The networks give the spectra at these knots, which splines join.
