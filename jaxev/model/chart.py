@@ -11,6 +11,7 @@ import numpy as np
 from jaxev.arrays import Array, branch, epsilon, xp
 
 MAX_SHARPNESS = 1e6
+LEANING_SHARE = 0.015
 
 
 class Chart(NamedTuple):
@@ -78,8 +79,10 @@ def fit_chart(x: Array, edges: Edges, old: Chart) -> Chart:
     gap, lower = turn_seam(gap, lower, -turn)
     spread = xp.maximum(xp.std(xp.where(lower, gap, 1 - gap), axis=0), 1 / MAX_SHARPNESS)
     clearance = gap.min(axis=0)
-    # Samples that touch a bound need a soft one; those that stay clear of it gain from a hard one.
-    width = xp.where(clearance < spread / 10, spread, xp.clip(clearance / 8, spread / 10, spread))
+    # Samples that lean on a bound need a soft one. For a few strays it would only bend the tail, where few chains go.
+    width = xp.where(
+        xp.mean(gap < spread / 10, axis=0) > LEANING_SHARE, spread, xp.clip(clearance / 8, spread / 10, spread)
+    )
     sharpness = xp.clip(1 / width - 3, 1, min(MAX_SHARPNESS, 1e-5 / epsilon()))
     return Chart(xp.where(edges.bounded, sharpness, 1), (old.turn + turn) % 1, old.standardised)
 
