@@ -149,6 +149,7 @@ def benchmark(
     outlets = Outlets(as_json, output, plot)
     with working(checkpoint) as progress:
         from jaxev.benchmark import race
+        from jaxev.benchmark.samplers import SAMPLERS
 
         outlets.check(checkpoint)
         names = run_model_file(file) if file else {}
@@ -157,6 +158,8 @@ def benchmark(
         own = names.get("samplers", {})
         if not isinstance(own, dict):
             raise InputError(f"`samplers` in {file} must be a dict from names to functions.")
+        if unknown := set(sampler or ()) - {*SAMPLERS, *own}:
+            raise InputError(f"There is no sampler {min(unknown)!r}. Choose from {', '.join([*own, *SAMPLERS])}.")
         samplers = {name: own.get(name, name) for name in sampler or [*race.DEFAULT_SAMPLERS, *own]}
         options: Any = {
             "seeds": seeds,

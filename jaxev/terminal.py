@@ -127,6 +127,9 @@ def run_model_file(file: Path) -> dict[str, Any]:
     """The names that a file defines, `model` among them. It runs as a script would, and can import its neighbours."""
     if not file.is_file():
         raise InputError(f"There is no file {file}. Give the path of a Python file that defines `model`.")
+    if file.suffix in (".npz", ".csv", ".json", ".ipynb"):
+        cure = "`jaxev show` prints a saved result." if file.suffix == ".npz" else "Read it from a .py file."
+        raise InputError(f"{file} is not a Python script that defines `model`. {cure}")
     sys.path.insert(0, str(file.resolve().parent))
     try:
         names = runpy.run_path(str(file), run_name="jaxev_model")

@@ -82,13 +82,19 @@ def test_a_users_sampler_is_measured_and_a_constraint_is_allowed_for(tmp_path):
     assert path.read_bytes() == before
 
 
-def test_a_sampler_that_fails_is_a_row():
+def test_a_sampler_that_fails_is_a_row_and_is_tried_again_unless_it_overran(tmp_path):
     samplers = {"raises": lambda *_: 1 / 0, "hangs": lambda *_: time.sleep(600), "dies": lambda *_: os._exit(1)}
-    b = jaxev.benchmark(model(), samplers, timeout=3)
+    b = jaxev.benchmark(model(), samplers, timeout=3, checkpoint=tmp_path / "race")
     failures = ["ZeroDivisionError: division by zero", "no answer in 3 s", "its process died"]
     assert [row.failure for row in b.rows] == failures
     assert all(failure in str(b) for failure in failures)
-    assert len(b.plot().axes) == 1
+    assert not b.reliable
+    assert b.plot().legends[0].get_texts()[0].get_text() == "raises (failed)"
+
+    mended = dict.fromkeys(["raises", "hangs"], lambda *_: -9.0)
+    rows = jaxev.benchmark(model(), mended, timeout=3, checkpoint=tmp_path / "race").rows
+    assert "must return log Z and its error" in rows[0].failure
+    assert rows[1].failure == failures[1]
 
 
 def test_the_command_races_a_files_model_and_its_own_sampler(tmp_path):
@@ -122,6 +128,8 @@ def test_without_a_truth_there_is_scatter_and_no_bias():
     assert b.rows[0].scatter == pytest.approx(0.02**0.5)
     assert {"bias", "RMS"}.isdisjoint(b.report().columns)
     assert b.plot().legends[0].get_texts()[0].get_text() == r"\$<s>"
+    assert r"p & \$$<$s$>$ & $2$" in b.to_latex()
+    assert r"${\sim}100$" in b.to_latex()
 
 
 @pytest.mark.parametrize(

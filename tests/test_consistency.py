@@ -111,7 +111,7 @@ def test_three_datasets_can_agree_in_pairs_and_clash_together():
     assert r.log_r < -30
     assert r[("a", "b"), "c"].log_r == pytest.approx(r.log_r - r["a", "b"].log_r)
     assert len(r.ratios) == len(r.evidences) == 7
-    assert "No pair in the table clashes" in r.verdict
+    assert "No pair clashes" in r.verdict
 
     chosen = jaxev.consistency(lines(rows, values, 0.1, 3.0), subsets=[("c", ("b", "a"))])
     assert set(chosen.evidences) == {("a", "b"), ("c",), ("a", "b", "c")}

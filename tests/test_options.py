@@ -34,6 +34,7 @@ def test_a_single_peak_takes_few_calls_and_fewer_gradients(tmp_path):
     assert is_right(z, problem)
     assert gradients.total < calls.total / 2 < 10_000
     assert "only 8 starts" in str(z)
+    assert "only 8 starts" in str(jaxev.compare({"a": z, "b": z}))
 
 
 def test_the_shortcut_gives_way_to_a_full_run_where_there_are_two_modes(tmp_path):

@@ -74,7 +74,9 @@ def benchmark(
         A function to call with the run at hand and the share of the work done.
     """
     if not isinstance(seeds, numbers.Integral) or seeds < 2 + count:
-        raise InputError(f"seeds must be a whole number of at least 3, or 2 without a count of calls, not {seeds!r}.")
+        raise InputError(
+            f"seeds must be a whole number of at least 3, or 2 with count=False (--no-count), not {seeds!r}."
+        )
     efforts = [efforts] if isinstance(efforts, numbers.Real) else list(dict.fromkeys(efforts))
     amounts = {"target_error": target_error, "timeout": timeout, "enough_seconds": enough_seconds}
     for name, value in [*amounts.items(), *(("effort", effort) for effort in efforts or [0])]:
@@ -95,6 +97,9 @@ def benchmark(
     rows = list(itertools.product(chosen, runners, map(float, efforts)))
     for index, (problem, sampler, effort) in enumerate(rows):
         entry = result.find(problem, sampler, effort) or Entry(problem, sampler, effort, ())
+        # A failure may have been mended since; but a run that overran would overrun again.
+        if entry.failure and not entry.trials[-1].seconds >= timeout:
+            entry = dataclasses.replace(entry, trials=entry.trials[:-1])
         if not unfinished(entry):
             continue
         offset = 0 if isinstance(runners[sampler], Ladder) else log_masses[problem]
@@ -150,6 +155,10 @@ def _log_prior_mass(model: Model, target_error: float) -> float:
     return evidence(allowed, target_error=target_error / 5).log_z
 
 
+def _conditions(result: Benchmark) -> dict[str, Any]:
+    return {"target_error": result.target_error} | result.machine
+
+
 def _resumed(blank: Benchmark, path: Path) -> Benchmark:
     """The stored runs, if they can stand in one table with those to come."""
     storage.check_destination(path)
@@ -158,8 +167,10 @@ def _resumed(blank: Benchmark, path: Path) -> Benchmark:
     stored = storage.load(path)
     if not isinstance(stored, Benchmark):
         reason = "holds another kind of result"
-    elif (stored.target_error, stored.machine) != (blank.target_error, blank.machine):
-        reason = f"was made with a target of {stored.target_error} on {stored.machine}, so its times do not compare"
+    elif differences := _conditions(stored).items() - _conditions(blank).items():
+        reason = (
+            f"was made with {', '.join(f'{name} = {value}' for name, value in sorted(differences))}, unlike this run"
+        )
     elif changed := [name for name, digest in blank.digests.items() if stored.digests.get(name, digest) != digest]:
         reason = f"was made with another model or other data for {changed[0]!r}"
     else:

@@ -51,8 +51,12 @@ class Rival:
         flat = functools.cache(model.flat)
 
         def run(seed: int) -> Answer:
-            log_z, error = self.function(flat(), seed, effort)
-            return Answer(float(log_z), float(error))
+            found = self.function(flat(), seed, effort)
+            try:
+                log_z, error = map(float, found)
+            except (TypeError, ValueError):
+                raise InputError(f"It must return log Z and its error (NaN for none), not {found!r}.") from None
+            return Answer(log_z, error)
 
         return run
 
@@ -94,7 +98,7 @@ def _sampler(choice: Choice) -> Sampler:
         Options.of(**choice)
         return Ladder(choice)
     if choice not in SAMPLERS:
-        raise InputError(f"There is no sampler {choice!r}. Choose from {', '.join(SAMPLERS)}, or pass a function.")
+        raise InputError(f"There is no sampler {choice!r}. Choose from {', '.join(SAMPLERS)}, or write your own.")
     sampler = SAMPLERS[choice]
     try:
         require(*(library.partition(".")[0] for library in getattr(sampler, "libraries", ())))

@@ -33,7 +33,8 @@ def worker(
     # Unlike multiprocessing, this does not run the user's script again.
     command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
     environment = os.environ | ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    with ThreadPoolExecutor(1) as thread, psutil.Popen(command, stdin=pipe, stdout=pipe, env=environment) as process:
+    process = psutil.Popen(command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True)  # Ctrl-C is ours
+    with ThreadPoolExecutor(1) as thread, process:
 
         def ask(request: Any) -> Any:
             _send(request, process.stdin)
@@ -47,7 +48,7 @@ def worker(
                 answer, deadline = thread.submit(ask, (seed, counting)), time.monotonic() + timeout
                 while wait([answer], POLLING_SECONDS).not_done:
                     if time.monotonic() > deadline:
-                        return Trial(seed, failure=f"no answer in {timeout:g} s")
+                        return Trial(seed, seconds=timeout, failure=f"no answer in {timeout:g} s")
                     memory = max(memory, process.memory_info().rss)
                 return answer.result()._replace(memory=max(memory, process.memory_info().rss))
             except (EOFError, BrokenPipeError, psutil.NoSuchProcess):
@@ -101,5 +102,4 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", JaxevWarning)  # the table counts unreliable runs
     channel = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # whatever a sampler prints stays out of the replies
-    with contextlib.suppress(KeyboardInterrupt):
-        _serve(sys.stdin.buffer, channel)
+    _serve(sys.stdin.buffer, channel)

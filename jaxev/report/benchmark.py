@@ -92,7 +92,10 @@ class Benchmark(Result):
     target_error: float
     machine: dict[str, Any]
 
-    reliable = True  # a sampler's failure is a finding
+    @property
+    def reliable(self) -> bool:
+        """One sampler's failure is a finding. This is false only if no run at all gave an answer."""
+        return any(entry.finished for entry in self.entries)
 
     def find(self, problem: str, sampler: str, effort: float) -> Entry | None:
         return next((e for e in self.entries if (e.problem, e.sampler, e.effort) == (problem, sampler, effort)), None)
@@ -129,6 +132,7 @@ class Benchmark(Result):
         columns = {
             "problem": lambda row: row.problem,
             "sampler": _label,
+            "runs": lambda row: str(row.runs),
             "log Z": lambda row: number(row.log_z, 3),
             "bias": lambda row: number(row.bias, 3),
             "scatter": lambda row: number(row.scatter, 3),
@@ -152,14 +156,13 @@ class Benchmark(Result):
             for a, b in self.disagreements
             if math.isnan(a.bias)
         ]
-        notes += [
-            "Honesty is the real error over the reported one: 1 is honest, and more is overconfident.",
-            "~ Extrapolated: k times the work is taken to divide the variance and the bias by k.",
-        ]
+        notes += ["Honesty is the real error over the reported one: 1 is honest, and more is overconfident."]
+        if any(row.seconds_to_target > row.warm_seconds for row in rows):
+            notes += ["~ Extrapolated: k times the work is taken to divide the variance and the bias by k."]
         notes += ["Without a truth the scatter stands in for the error, and a bias goes unseen."] * (not all(known))
         notes += [", ".join(f"{name} {value}" for name, value in self.machine.items())]
         cells = [[cell(row) for cell in columns.values()] for row in rows]
-        return Report(f"Which sampler reaches an error of {target} first?", list(columns), cells, notes)
+        return Report(f"Which sampler reaches an error of {target} first?", list(columns), cells, notes, names=2)
 
     def to_dict(self) -> dict[str, Any]:
         def figures(entry: Entry) -> dict[str, Any]:
@@ -225,5 +228,5 @@ def _label(row: Row) -> str:
 def _short(value: float) -> str:
     """To about three digits, as 0.25, 31.4, 289k or 3.1M."""
     size, suffix = (1e6, "M") if value >= 1e6 else (1e3, "k") if value >= 1e4 else (1, "")
-    value /= size
+    value = float(f"{value / size:.3g}")
     return number(value, 0 if value >= 100 or value == 0 else 1 if value >= 10 or suffix else 2) + suffix

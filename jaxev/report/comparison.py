@@ -121,6 +121,7 @@ class Comparison(Result):
         notes = [f"log B and the odds are against {best}. Prior probabilities: {priors}."]
         notes += [f"* The Gaussian figure is not to be trusted for {', '.join(doubtful)}."] * bool(doubtful)
         notes += ["Every model must describe the same data, with its likelihood's constants included."]
+        notes += dict.fromkeys(note for z in self.evidences.values() for note in z.notes)
         columns = ["model", "log Z", "log B", "Gaussian", "odds", "probability", "Gaussian"]
         return Report("Which model do the data prefer?", columns, rows, [self.verdict, "", *notes])
 

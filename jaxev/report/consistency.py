@@ -111,8 +111,8 @@ class Consistency(Result):
         size = "" if math.isnan(worst.sigma) else f", a tension of {worst.sigma:.1f}σ"
         sentences = [f"{opening} The worst is {worst.label}: log R = {worst.log_r:.2f}{size}."]
         pairs = [r for r in self.ratios if sum(map(len, r.groups)) == 2]
-        if clashing and pairs and not any(r in clashing for r in pairs):
-            sentences.append("No pair in the table clashes: it takes more datasets together.")
+        if clashing and len(pairs) == math.comb(len(self.datasets), 2) and not any(r in clashing for r in pairs):
+            sentences.append("No pair clashes: it takes more datasets together.")
         if hidden := [r.label for r in clashing or strained if r.log_r > 0]:
             sentences.append(
                 f"log R is positive for {', '.join(hidden)} in spite of the tension, because it grows with the prior's "

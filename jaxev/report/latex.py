@@ -73,9 +73,9 @@ def upright(plain: str) -> str:
 
 
 def tabular(
-    columns: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequence[str], comments: Sequence[str]
+    columns: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequence[str], comments: Sequence[str], names: int
 ) -> str:
-    """A booktabs table. The first column holds names, and the others figures."""
+    """A booktabs table. The first `names` columns hold names, and the others figures."""
 
     def line(*cells: str) -> str:
         return " & ".join(cells) + r" \\"
@@ -83,11 +83,11 @@ def tabular(
     return "\n".join(
         [
             *(f"% {_one_line(comment)}" for comment in comments),
-            rf"\begin{{tabular}}{{l{'r' * (len(columns) - 1)}}}",
+            rf"\begin{{tabular}}{{{'l' * names}{'r' * (len(columns) - names)}}}",
             r"\toprule",
             line(*(_HEADINGS.get(column) or text(column) for column in columns)),
             r"\midrule",
-            *(line(text(name), *map(_figure, figures)) for name, *figures in rows),
+            *(line(*map(text, row[:names]), *map(_figure, row[names:])) for row in rows),
             r"\bottomrule",
             *(line(rf"\multicolumn{{{len(columns)}}}{{p{{0.8\linewidth}}}}{{\footnotesize {text(n)}}}") for n in notes),
             r"\end{tabular}",
@@ -99,7 +99,8 @@ def _figure(cell: str) -> str:
     if cell.strip(" *") == "-":
         return "--"
     cell = re.sub(r"(?<=\d)e(-?\d+)", r" \\times 10^{\1}", cell.strip())
-    for plain, markup in {"±": r"\pm", "inf": r"\infty", ":": "{:}", "*": r"\rlap{$^*$}"}.items():
+    cell = re.sub(r"(?<=\d)([kM])$", r"\\,\\mathrm{\1}", cell)
+    for plain, markup in {"~": r"{\sim}", "±": r"\pm", "inf": r"\infty", ":": "{:}", "*": r"\rlap{$^*$}"}.items():
         cell = cell.replace(plain, markup)
     return "$" + re.sub(r"(?<=\d),(?=\d)", "{,}", cell) + "$"
 

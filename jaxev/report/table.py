@@ -26,6 +26,7 @@ class Report:
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
     sentences: Sequence[str]
+    names: int = 1  # the columns of text, before the figures
 
     @property
     def least_width(self) -> int:
@@ -36,7 +37,9 @@ class Report:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
         for index, column in enumerate(self.columns):
-            table.add_column(Text(column), justify="right" if index else "left", overflow="fold", no_wrap=index > 0)
+            table.add_column(
+                Text(column), justify="left" if index < self.names else "right", overflow="fold", no_wrap=index > 0
+            )
         for row in self.rows:
             table.add_row(*map(Text, row))
         yield Text(self.title, style="bold")
@@ -63,9 +66,9 @@ class Report:
 
     def to_latex(self) -> str:
         """A figure that is not to be trusted keeps its caveat in print; the other sentences become comments."""
-        caveats = [sentence for sentence in self.sentences if sentence.startswith(("*", NOT_RELIABLE))]
+        caveats = [sentence for sentence in self.sentences if sentence.startswith(("*", "~", NOT_RELIABLE))]
         comments = [self.title, *(sentence for sentence in self.sentences if sentence and sentence not in caveats)]
-        return latex.tabular(self.columns, self.rows, caveats, comments)
+        return latex.tabular(self.columns, self.rows, caveats, comments, self.names)
 
 
 def _inert(text: str) -> str:

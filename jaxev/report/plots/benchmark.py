@@ -43,7 +43,11 @@ def error_against_time(b: Benchmark, labels: Labels) -> Figure:
     for panel in panels[len(problems) :]:
         panel.remove()
     figure.supxlabel("warm seconds (dotted: extrapolated to the target)", size=9)
-    figure.supylabel("RMS error of log Z", size=9)
+    figure.supylabel(
+        ("RMS error" if any(map(math.isfinite, b.truths.values())) else "scatter") + " of $\\ln Z$", size=9
+    )
     handles = [Line2D([], [], **style) for style in styles.values()]
-    figure.legend(handles, [shown(name, labels) for name in styles], loc="outside upper center", ncols=6)
+    answered = {row.sampler for row in rows if row.runs > 1}
+    names = [shown(name, labels) + " (failed)" * (name not in answered) for name in styles]
+    figure.legend(handles, names, loc="outside upper center", ncols=6)
     return figure
