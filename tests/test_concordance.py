@@ -23,7 +23,7 @@ def example(name):
 
 @pytest.fixture(scope="module")
 def table():
-    return jaxev.consistency(example("concordance_2004/model")["model"], target_error=0.1)
+    return jaxev.consistency(example("concordance_2004/model")["model"])
 
 
 @pytest.fixture(scope="module")
