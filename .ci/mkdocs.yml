@@ -18,6 +18,7 @@ nav:
   - Changing the prior afterwards: reweighting.md
   - Examples: examples.md
   - Cosmology: cosmology.md
+  - The concordance of 2004: concordance.md
   - Coming from another sampler: migrating.md
   - Theory: theory.md
   - Performance: performance.md

@@ -105,7 +105,7 @@ def _configure_jax() -> None:
 
     jax.config.update("jax_enable_x64", True)
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxev"))
+        jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("jaxev") / "compiled"))
         jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 

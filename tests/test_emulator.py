@@ -1,4 +1,4 @@
-"""The emulator against spectra from CAMB that it was not trained on; training/fixture.py makes them."""
+"""The emulator against spectra from CAMB that it was not trained on; the example's training/fixture.py makes them."""
 
 from pathlib import Path
 

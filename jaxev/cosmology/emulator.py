@@ -1,6 +1,7 @@
 """Two small neural networks that stand in for CAMB, for the seven parameters of `box.BOX`.
 
-The model is adiabatic, scalar, unlensed and linear, with massless neutrinos. `training/` makes the weights.
+The model is adiabatic, scalar, unlensed and linear, with massless neutrinos. The scripts in
+`examples/concordance_2004/training` make the weights.
 """
 
 import functools

@@ -1,6 +1,6 @@
 """Type Ia supernovae, with the zero point of their magnitudes integrated out."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -65,7 +65,7 @@ def _projected(z: np.ndarray, z_heliocentric: np.ndarray, magnitudes: np.ndarray
     points, span = chebyshev.chebpts1(_ANCHORS), np.log1p(z.max())
     polynomials = chebyshev.chebvander(2 * np.log1p(z) / span - 1, _ANCHORS - 1)
     columns = np.column_stack([polynomials, magnitudes - 5 * np.log10(z * (1 + z_heliocentric))])
-    triangle = np.linalg.qr(linalg.solve_triangular(np.linalg.cholesky(covariance), columns, lower=True)).R
+    triangle: Any = np.linalg.qr(linalg.solve_triangular(np.linalg.cholesky(covariance), columns, lower=True), "r")
     response = triangle[1:-1, :-1] @ np.linalg.inv(chebyshev.chebvander(points, _ANCHORS - 1))
     anchors = np.expm1(span * (points + 1) / 2)
     return Supernovae(anchors, response, triangle[1:-1, -1], triangle[-1, -1] ** 2, triangle[0, 0] ** 2)

@@ -1,6 +1,6 @@
 """Compare the emulator with CAMB where it matters, and where it refuses to answer.
 
-python training/check.py table.npz
+python check.py table.npz
 
 The argument is the saved result of examples/concordance_2004/model.py.
 """

@@ -1,6 +1,6 @@
 """Write the CAMB spectra that the tests compare with, so that they need no CAMB. None is a training point.
 
-python training/fixture.py tests/fixtures/camb.npz
+python fixture.py ../../../tests/fixtures/camb.npz
 """
 
 import math

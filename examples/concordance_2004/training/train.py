@@ -1,6 +1,6 @@
 """Fit a network to the spectra from generate.py, and write its weights into the package.
 
-python training/train.py FOLDER cmb|matter [STEPS]
+python train.py FOLDER cmb|matter [STEPS]
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Compute training spectra with CAMB, one file for each. An interrupted stage carries on where it stopped.
 
-python training/generate.py FOLDER matter|region|posterior
+python generate.py FOLDER matter|region|posterior
 
 The stage `posterior` needs an emulator, so train one on `region` first. It also needs the 2004 data.
 """
