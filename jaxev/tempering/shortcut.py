@@ -5,7 +5,7 @@ It holds only for one peak that a Gaussian fits. At any sign of more, the run be
 
 import numpy as np
 
-from jaxev.arrays import normal, split, update
+from jaxev.arrays import normal, split, update, xp
 from jaxev.model.chart import fit_chart, rechart
 from jaxev.model.target import Target
 from jaxev.tempering import probing
@@ -28,7 +28,7 @@ def shortcut(target: Target, run: Run) -> Run:
     x = probing.draw_prior(target, chart, draw_key, probing.BATCH)
     found = probing.evaluate(target.without_gradient(), chart, x)
     alive = found.log_like > STAND_IN
-    fault = run.fault.note(x, ~(found.log_like < np.inf) | ~np.isfinite(found.log_prior))
+    fault = run.fault.note(x, ~(found.log_like < np.inf) | ~xp.isfinite(found.log_prior))
     run = update(run, stage=Stage.GROW, fault=fault, evaluations=run.evaluations + len(x))
     low, centre, high = np.quantile(x, [0.16, 0.5, 0.84], axis=0)
     if fault.found or alive.sum() < ENOUGH_ALIVE or np.any(high == low):
