@@ -1,6 +1,7 @@
 """The examples on real data, against importance sampling and published constraints."""
 
 import runpy
+from dataclasses import replace
 from pathlib import Path
 
 import concordance_reference as reference
@@ -47,7 +48,7 @@ def test_reweighting_gives_the_shifts_that_a_new_integration_does(table, sampled
     reweighted = dict(choices["choices"](table))
     wmap = wmap1()
     no_largest = cmb_likelihood(
-        wmap._replace(tt_modes=wmap.tt_modes * (np.arange(2, 901) > 3)), small_scale_experiments()
+        replace(wmap, tt_modes=wmap.tt_modes * (np.arange(2, 901) > 3)), small_scale_experiments()
     )
     variants = {
         "Bias prior flat in b²": concordance_2004(bias_prior="flat"),

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 
+import jaxev
 from jaxev.cosmology import age, cmb_spectra, emulator, matter_spectrum
 from jaxev.cosmology.box import BOX, has_big_bang, universe
 
@@ -58,3 +59,15 @@ def test_the_big_bang_is_missing_exactly_where_the_expansion_rate_has_a_zero():
 
 def test_the_weights_are_small():
     assert sum(emulator.weights_path(name).stat().st_size for name in ("cmb", "matter")) < 5e6
+
+
+@pytest.mark.parametrize("spectrum", [cmb_spectra, lambda p: matter_spectrum(p, 0.1)])
+def test_evolving_dark_energy_is_refused(spectrum):
+    with pytest.raises(jaxev.InputError, match="cosmological constant"):
+        jax.eval_shape(spectrum, POINTS[0] | {"w0": -0.5})
+
+
+def test_float64_still_works_after_float32():
+    with jax.enable_x64(False):
+        rough = np.asarray(cmb(POINTS[0]).tt)
+    np.testing.assert_allclose(jax.jit(lambda p: cmb_spectra(p).tt)(POINTS[0]), rough, rtol=1e-3)

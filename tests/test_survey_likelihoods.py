@@ -1,5 +1,6 @@
 """The likelihoods that read data files, against check values and their definitions written out in plain NumPy."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -30,7 +31,7 @@ def test_wmap_at_plancks_best_fit():
     # The check values used Planck's own spectrum. CAMB is good to 0.1%, which moves TT's χ² by 2 and TE's by 0.3.
     assert wmap.chi2_tt(TT) == pytest.approx(1007.6, abs=2)
     assert wmap.chi2_te(TT, TE, EE) == pytest.approx(448.3, abs=0.3)
-    assert wmap._replace(te_couplings=np.eye(449)).chi2_te(TT, TE, EE) == pytest.approx(450.3, abs=0.3)
+    assert replace(wmap, te_couplings=np.eye(449)).chi2_te(TT, TE, EE) == pytest.approx(450.3, abs=0.3)
 
 
 def test_wmap_follows_its_definition():

@@ -4,6 +4,7 @@ python choices.py table.npz
 """
 
 import sys
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -69,7 +70,7 @@ def both_cuts(p):
 
 def choices(table):
     wmap, above_600 = wmap1(), vsa().select(slice(8, None))
-    no_largest_scales = wmap._replace(tt_modes=np.r_[0, 0, wmap.tt_modes[2:]])
+    no_largest_scales = replace(wmap, tt_modes=np.r_[0, 0, wmap.tt_modes[2:]])
     cmb_variants = {
         "CBI of March 2004": (wmap, [above_600, cbi("2004"), acbar()]),
         "CBI above l = 600 only": (wmap, [above_600, cbi().select(slice(3, None)), acbar()]),

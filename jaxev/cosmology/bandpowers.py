@@ -1,6 +1,7 @@
 """The small-scale temperature experiments of 2004, in the offset log-normal form of Bond, Jaffe & Knox."""
 
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +10,7 @@ from jax.scipy.special import logsumexp
 
 from jaxev.cosmology import files
 from jaxev.cosmology.choices import check_choice
+from jaxev.errors import InputError
 
 L_MAX = 2500  # only CBI's windows reach further, with 2% of one band's error
 
@@ -18,7 +20,8 @@ _NO_POWER = 1e-30  # an offset may be negative, and L is zero for a prediction t
 _CBI_CALIBRATION = 0.026
 
 
-class BandPowers(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class BandPowers:
     """Call it with the TT spectrum D_l in μK², for l = 2 to 2500, for log L averaged over calibration and beam."""
 
     windows: np.ndarray  # by band and multipole
@@ -29,6 +32,10 @@ class BandPowers(NamedTuple):
     beam_errors: np.ndarray | None = None  # likewise, by band
 
     def __call__(self, tt: Array) -> Array:
+        if len(tt) != self.windows.shape[1]:
+            raise InputError(
+                f"The spectrum must run from l = 2 to {L_MAX}, and this has {len(tt)} values: cut it to that."
+            )
         gains, weights = 1 + self.calibration_error * _SHIFTS[:, None], _WEIGHTS
         if self.beam_errors is not None:
             gains = (gains[:, None] * (1 + self.beam_errors * _SHIFTS[:, None])).reshape(-1, len(self.observed))
@@ -40,7 +47,10 @@ class BandPowers(NamedTuple):
 
     def select(self, bands: slice) -> "BandPowers":
         """The same experiment with only these of its bands."""
-        return self._replace(
+        if not (isinstance(bands, slice) and self.observed[bands].size):
+            raise InputError(f"Select some of the {len(self.observed)} bands with a slice, such as slice(8, None).")
+        return replace(
+            self,
             windows=self.windows[bands],
             observed=self.observed[bands],
             offsets=self.offsets[bands],

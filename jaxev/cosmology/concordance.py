@@ -1,6 +1,7 @@
 """The analysis of Marshall, Rajguru & Slosar (2006): do the CMB, galaxies and supernovae of 2004 agree?"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 import jax.numpy as jnp
@@ -50,7 +51,7 @@ def small_scale_experiments(cbi_release: Literal["2006", "2004"] = "2006") -> li
 def cmb_likelihood(wmap: Wmap, experiments: Sequence[BandPowers]) -> Likelihood:
     """log L of WMAP and these experiments as a function of the seven parameters; -inf beyond the emulator's region."""
     spline = emulator.spline_matrix(emulator.TT_KNOTS, L_MAX)
-    folded = [experiment._replace(windows=experiment.windows @ spline) for experiment in experiments]
+    folded = [replace(experiment, windows=experiment.windows @ spline) for experiment in experiments]
 
     def log_likelihood(p: Parameters) -> Array:
         at_knots = emulator.cmb_at_knots(p)

@@ -21,6 +21,7 @@ from jaxev.cosmology.background import growth_today, sound_horizon
 from jaxev.cosmology.box import BOX, has_big_bang, universe
 from jaxev.cosmology.likelihoods import cmb_distance_parameters
 from jaxev.cosmology.recombination import decoupling_redshift
+from jaxev.errors import InputError
 from jaxev.model.space import Parameters
 
 # The CMB network is trained on this part of the box. The posterior has no mass to speak of beyond it.
@@ -52,6 +53,7 @@ def cmb_spectra(p: Parameters) -> CmbSpectra:
 
 def matter_spectrum(p: Parameters, k: ArrayLike) -> Array:
     """The linear P(k) today in (Mpc/h)³, for k up to 1 h/Mpc. It is NaN beyond that, and outside the prior's box."""
+    _refuse_dark_energy(p)
     k = jnp.asarray(k)
     at_knots = network(_weights("matter"), matter_inputs(p))
     log_transfer = _catmull_rom(at_knots, jnp.arcsinh(k * p["h"] * horizon(p) / 2) / MATTER_STEP + 1)
@@ -77,6 +79,7 @@ def cmb_inputs(p: Parameters) -> Array:
 
 def cmb_at_knots(p: Parameters) -> CmbSpectra:
     """The spectra at the knots, which mean nothing unless `in_cmb_region`."""
+    _refuse_dark_energy(p)
     outputs = network(_weights("cmb"), cmb_inputs(p))
     log_tt, correlation, log_ee = jnp.split(outputs, [len(TT_KNOTS), len(TT_KNOTS) + len(POLARISED_KNOTS)])
     root_tt, root_ee = (jnp.exp((log + p["log_A"] - LOG_A) / 2) for log in (log_tt, log_ee))
@@ -122,8 +125,18 @@ def weights_path(name: str) -> Path:
     return Path(__file__).with_name(f"{name}_weights.npz")
 
 
-@functools.cache
+def _refuse_dark_energy(p: Parameters) -> None:
+    if "w0" in p or "wa" in p:
+        raise InputError("The emulator knows only a cosmological constant. Leave out w0 and wa, or use CAMB.")
+
+
 def _weights(name: str) -> dict[str, np.ndarray]:
+    # JAX remembers the precision at which it first saw an array, so each trace gets its own.
+    return {key: array.copy() for key, array in _stored_weights(name).items()}
+
+
+@functools.cache
+def _stored_weights(name: str) -> dict[str, np.ndarray]:
     with np.load(weights_path(name)) as stored:
         return dict(stored)
 

@@ -1,6 +1,7 @@
 """The power spectrum of the SDSS main galaxy sample (Tegmark et al. 2004)."""
 
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +16,8 @@ BiasPrior = Literal["scale-free", "flat"]
 _WAVENUMBERS = 65  # up to 1 h/Mpc
 
 
-class GalaxyPower(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class GalaxyPower:
     """Call it with the matter spectrum at `k`, in (Mpc/h)³, for log L integrated over the galaxy bias."""
 
     k: np.ndarray  # in h/Mpc

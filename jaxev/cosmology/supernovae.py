@@ -1,6 +1,7 @@
 """Type Ia supernovae, with the zero point of their magnitudes integrated out."""
 
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +17,8 @@ _ANCHORS = 16
 _NODES = 8
 
 
-class Supernovae(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Supernovae:
     """Call it with a `Cosmology` for log L = -(χ² + ln(C / 2π)) / 2, with χ² and precision C at the best zero point.
 
     5 log10(D_M / z) is interpolated through a few anchor redshifts, so a call costs the same for any sample.

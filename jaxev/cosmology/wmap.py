@@ -1,6 +1,6 @@
 """WMAP's first year: Hinshaw et al. 2003 (TT), Kogut et al. 2003 (TE), and the likelihood of Verde et al. 2003."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,8 @@ _L_MAX_COUPLINGS = 512
 _TE_SKY_FRACTION, _TE_VARIANCE_FACTOR = 0.85, 1.14
 
 
-class Wmap(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Wmap:
     """Call it with the spectra D_l in μK², each from l = 2, for log L = -χ²/2."""
 
     tt: np.ndarray
