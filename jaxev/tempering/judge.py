@@ -109,6 +109,7 @@ def _new_round(run: Run) -> Run:
     return update(
         run,
         stage=xp.where(grow, Stage.GROW, refit),
-        search=run.search._replace(planned=run.search.passes + search),
+        # A peak was dismissed because the reference covered it, which the next one may not.
+        search=update(run.search, planned=run.search.passes + search, dismissed=xp.nan),
         round=update(run.round, planned=planned, mismatch=robust, previous=previous),
     )

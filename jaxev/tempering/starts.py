@@ -2,7 +2,7 @@
 
 import jax
 
-from jaxev.arrays import Array, branch, finite, split, uniform, xp
+from jaxev.arrays import Array, branch, finite, is_host, split, uniform, xp
 from jaxev.model.chart import rechart
 from jaxev.model.target import Target
 from jaxev.tempering.mixture import Component, squared_length
@@ -43,7 +43,7 @@ def starts(target: Target, run: Run, key: Array, count: int) -> tuple[Array, Arr
         scanning, lambda: _summits_on_lines(target, run, line_key, low, centre, high), lambda: draws[:LINES]
     )
     strays = branch(run.search.brief, lambda: draws[-STRAYS:], lambda: _strays(target, run, draws))
-    suspects = [worst, run.search.summits, on_lines, _relabelled(run, swap_key, modes[:RELABELLED]), strays]
+    suspects = [worst, run.search.summits, on_lines, _relabelled(target, run, swap_key, modes[:RELABELLED]), strays]
     return xp.concatenate([*suspects, others]), scanning * LINES * LINE_POINTS + ~run.search.brief * len(draws)
 
 
@@ -55,8 +55,11 @@ def _known_modes(run: Run, key: Array, count: int) -> Array:
     return run.reference.flow.to_x(mixture.components.mean[xp.minimum(index, mixture.size - 1)])[0]
 
 
-def _relabelled(run: Run, key: Array, x: Array) -> Array:
+def _relabelled(target: Target, run: Run, key: Array, x: Array) -> Array:
     """The points with two rows exchanged in all the arrays of one length: exchangeable parts have a mode each way."""
+    # A mixture's weights must move with its components, and a simplex has no coordinate for its last row.
+    if is_host() and (parts := next((parts for parts in target.parts if parts.simplexes), None)):
+        return parts.relabelled(x, xp.argsort(uniform(key, len(x), parts.count)), run.reference.chart)
     (row, length, width), chart = run.edges.rows, run.reference.chart
     first, second = uniform(key, 2, len(x))
     chosen = (first * len(row)).astype(int)[:, None]
