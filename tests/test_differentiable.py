@@ -63,12 +63,12 @@ def fresh():
 
 
 def test_the_value_and_gradient_match_quadrature():
-    results = [step(PHI, key, fresh()) for key in jax.random.split(KEY, 24)]
+    results = [step(PHI, key, fresh()) for key in jax.random.split(KEY, 64)]
     for (value, aux), _ in results:
         assert aux.reliable
         assert abs(value - curved_log_r(PHI)) < 4.5 * aux.error <= 4.5 * 0.05
     gradients = np.array([gradient for _, gradient in results])
-    errors = gradients.std(0, ddof=1) / 24**0.5
+    errors = gradients.std(0, ddof=1) / 64**0.5
     assert np.all(abs(gradients.mean(0) - finite_differences(curved_log_r, PHI)) < 4.5 * errors)
     assert errors.max() < 0.02
 
@@ -115,7 +115,7 @@ def test_a_fixed_wall_has_a_gradient_and_a_moving_one_is_refused_under_vmap_and_
     values, gradients = jax.jit(jax.vmap(lambda keys: jax.lax.scan(one, None, keys)[1]))(jax.random.split(KEY, (4, 6)))
     found = np.column_stack([values.ravel(), gradients.reshape(24, 3)[:, :2]])
     truth = [walled_log_z(phi), *finite_differences(walled_log_z, phi)[:2]]
-    assert np.all(abs(found.mean(0) - truth) < 4.5 * found.std(0, ddof=1) / 24**0.5)
+    assert np.all(abs(found.mean(0) - truth) < 4.5 * found.std(0, ddof=1) / 64**0.5)
     assert np.isnan(gradients[..., 2]).all()
 
 

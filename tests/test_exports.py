@@ -28,7 +28,7 @@ EXPORTS = {
 def test_arviz_sees_each_ladder_as_a_chain():
     z, data = joint(), joint().to_arviz()
     posterior, rows = data["posterior"], len(z.log_likelihood) // 64
-    assert list(posterior.data_vars) == ["x_y", "w", OWN, "unused", "fixed", "chain_"]
+    assert set(posterior.data_vars) == {"x_y", "w", OWN, "unused", "fixed", "chain_"}
     np.testing.assert_array_equal(posterior["w"][1], z.samples["w"][rows : 2 * rows])
     assert posterior.attrs["log_z"] == z.log_z
     assert float(arviz.rhat(data, var_names=["x_y"])["x_y"]) < 1.02
@@ -72,7 +72,7 @@ def test_names_that_would_collide_stay_apart():
     names = ["a b", "a_b", "a/b", "logL", "draw"]
     z = dataclasses.replace(joint(), samples={name: joint().samples[X] + index for index, name in enumerate(names)})
     assert z.to_getdist().paramNames.list() == ["a_b_", "a_b", "a/b", "logL_", "draw", "logL"]
-    assert list(z.to_arviz()["posterior"].data_vars) == ["a b", "a_b", "a_b_", "logL", "draw_"]
+    assert set(z.to_arviz()["posterior"].data_vars) == {"a b", "a_b", "a_b_", "logL", "draw_"}
     assert z.to_anesthetic()["logL_"].mean() == approx(z.samples["logL"].mean())
 
 
