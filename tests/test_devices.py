@@ -21,7 +21,7 @@ from jaxev.checkpoint import archive
 problem = isotropic(2, 0.5)
 z = jaxev.evidence(problem.model, devices=jax.devices(), checkpoint="run.npz", {options})
 ladders = archive.read("run.npz")[1]["0.chains.x"].shape[1] if jax.process_index() == 0 else None
-print(json.dumps([z.log_z, z.error, z.reliable, problem.truth, jax.device_count(), ladders]))
+print("result:", json.dumps([z.log_z, z.error, z.reliable, problem.truth, jax.device_count(), ladders]))
 """
 
 
@@ -33,7 +33,10 @@ def launch(folder, devices, options, *arguments):
 
 def results(*processes):
     try:
-        return [json.loads(process.communicate(timeout=240)[0].splitlines()[-1]) for process in processes]
+        return [
+            json.loads(process.communicate(timeout=240)[0].partition("result:")[2].splitlines()[0])
+            for process in processes
+        ]
     finally:
         for process in processes:
             process.kill()

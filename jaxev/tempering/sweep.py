@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxev.arrays import Array, compiled, finite, is_host, jax_key, repeat, split, uniform, xp
+from jaxev.arrays import KEY_KIND, Array, compiled, finite, is_host, repeat, split, uniform, xp
 from jaxev.model.target import Target
 from jaxev.tempering import devices, kernels
 from jaxev.tempering.probing import draw_prior
@@ -148,7 +148,10 @@ def _examine(
 @compiled
 def _sweeps(plan: Plan, shared: tuple[Any, ...], y: Array, noise: _Noise) -> tuple[Array, ...]:
     def own_ladders(shared: tuple[Any, ...], own: tuple[Array, _Noise]) -> tuple[Array, ...]:
-        return _sweep_ladders(plan.kernel, *own, *shared)
+        y, noise = own
+        # JAX 0.10 cannot compile our usual generator inside shard_map.
+        keys = jax.random.wrap_key_data(noise.keys, impl="threefry2x32" if plan.devices else KEY_KIND)
+        return _sweep_ladders(plan.kernel, y, noise._replace(keys=keys), *shared)
 
     axes = (1, _Noise(1, 2, 2, 2, 2)), (2, 2, 2, 1, 1)  # where the ladders are, in the arguments and in the results
     return devices.sharded(own_ladders, plan.devices, *axes)(shared, (y, noise))
@@ -178,7 +181,7 @@ def _sweep_ladders(
         def density(z: Array) -> tuple[Array, Array]:
             return tempered(_examine(target, reference, from_prior, position(z), start.label)[0])
 
-        z, acceptance, evaluations = kernels.move(kernel, jax_key(key), density, tempered(start), step, ladder.effort)
+        z, acceptance, evaluations = kernels.move(kernel, key, density, tempered(start), step, ladder.effort)
         return position(z), acceptance, xp.asarray(evaluations)
 
     def advance(points: _Point, row: _Noise) -> tuple[Array, Array]:
