@@ -83,6 +83,7 @@ def test_a_wide_prior_does_not_hide_a_tension():
     assert r.sigma == pytest.approx(0.6 / 0.02**0.5, abs=4 * r.sigma_error)
     assert "do not agree" in r.verdict
     assert "positive" in r.verdict
+    assert r.to_dict()["corrected_sigma"] == pytest.approx(r.sigma, abs=r.sigma_error)
 
 
 def test_an_enormous_tension_keeps_a_finite_sigma():
@@ -96,6 +97,7 @@ def test_datasets_that_share_no_direction_have_no_sigma():
     assert r.log_r == pytest.approx(0, abs=4 * r.error)
     assert math.isnan(r.sigma)
     assert "do not test each other" in r.verdict
+    assert r.to_dict()["corrected_sigma"] is None
 
 
 def test_three_datasets_can_agree_in_pairs_and_clash_together():

@@ -1,4 +1,4 @@
-"""The result of `consistency`, and its verdict in words."""
+"""The result of `consistency`."""
 
 import dataclasses
 import functools
@@ -11,6 +11,7 @@ from numpyro.distributions import Distribution
 
 from jaxev.errors import InputError
 from jaxev.model.terms import check_names
+from jaxev.report import verdict as words
 from jaxev.report.evidence import Evidence
 from jaxev.report.laplace import Laplace
 from jaxev.report.ratio import Group, Ratio, Split, joined, ratio, split_of
@@ -23,8 +24,7 @@ if TYPE_CHECKING:
 
 Request = Sequence[str | Sequence[str]]
 
-TENSION, MILD_TENSION = 3.0, 2.0  # in sigma
-DISAGREEMENT = -1.0  # in log R
+LISTED_PARAMETERS = 12  # about a line
 
 
 class Roles(NamedTuple):
@@ -33,6 +33,13 @@ class Roles(NamedTuple):
     shared: tuple[str, ...]
     own: dict[str, tuple[str, ...]]
     unused: tuple[str, ...]
+
+    def describe(self) -> str:
+        own = {f"Only {dataset}": names for dataset, names in self.own.items()}
+        if len(own) > words.NAMED + 1:
+            own = {"Only one dataset each": tuple(name for names in own.values() for name in names)}
+        roles = {"Shared parameters": self.shared or ("none",)} | own | {"Unused": self.unused}
+        return " ".join(f"{role}: {words.few(names, LISTED_PARAMETERS)}." for role, names in roles.items() if names)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,7 +78,7 @@ class Consistency(Result):
 
     @property
     def overall(self) -> Ratio:
-        return max(self.ratios, key=lambda ratio: (sum(map(len, ratio.groups)), len(ratio.groups)))
+        return max(self.ratios, key=lambda ratio: (sum(ratio.shape), len(ratio.groups)))
 
     def evidence(self, *datasets: str) -> Evidence:
         """The run behind these datasets together."""
@@ -88,8 +95,9 @@ class Consistency(Result):
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return tuple(
-            f"{'+'.join(group)}: {' '.join(z.warnings)}" for group, z in self.evidences.items() if group and z.warnings
+        """The commonest reasons that evidences are not reliable. Each of `evidences` has its own in full."""
+        return words.grouped_warnings(
+            {group: z.warnings for group, z in self.evidences.items() if group}, self.datasets
         )
 
     @property
@@ -97,28 +105,19 @@ class Consistency(Result):
         return sum(z.evaluations for z in self.evidences.values())
 
     @property
+    def corrected_sigma(self) -> float:
+        """The worst tension in the table, allowing for the number of comparisons: the figure that the verdict rests on.
+
+        NaN where there is no verdict, or the datasets do not test each other.
+        """
+        return words.corrected_sigma(self.ratios)
+
+    @property
     def verdict(self) -> str:
+        """What the table says as a whole, in a few sentences."""
         if not self.reliable:
             return f"{NOT_RELIABLE}, so there is no verdict. " + " ".join(self.warnings)
-        clashing = [r for r in self.ratios if r.least_sigma >= TENSION or r.log_r < DISAGREEMENT - 2 * r.error]
-        strained = [r for r in self.ratios if r.least_sigma >= MILD_TENSION or r.log_r < -2 * r.error - 0.1]
-        if not (clashing or strained):
-            if all(math.isnan(r.sigma) and abs(r.log_r) < 1 for r in self.ratios):
-                return "These datasets do not test each other: they constrain no direction in common."
-            return "The datasets agree: no comparison favours separate parameters or shows a tension of 2σ."
-        worst = max(clashing or strained, key=lambda r: r.least_sigma)
-        opening = "The datasets do not agree." if clashing else "The datasets are in mild tension."
-        size = "" if math.isnan(worst.sigma) else f", a tension of {worst.sigma:.1f}σ"
-        sentences = [f"{opening} The worst is {worst.label}: log R = {worst.log_r:.2f}{size}."]
-        pairs = [r for r in self.ratios if sum(map(len, r.groups)) == 2]
-        if clashing and len(pairs) == math.comb(len(self.datasets), 2) and not any(r in clashing for r in pairs):
-            sentences.append("No pair clashes: it takes more datasets together.")
-        if hidden := [r.label for r in clashing or strained if r.log_r > 0]:
-            sentences.append(
-                f"log R is positive for {', '.join(hidden)} in spite of the tension, because it grows with the prior's "
-                "width; log S and sigma do not."
-            )
-        return " ".join(sentences)
+        return words.verdict(self.ratios, self.datasets)
 
     def report(self) -> Report:
         rows = [
@@ -138,7 +137,8 @@ class Consistency(Result):
         return Report("Do the datasets agree?", columns, rows, [self.verdict, "", *self._notes()])
 
     def to_dict(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in ("datasets", "reliable", "warnings", "verdict", "evaluations")}
+        names = "datasets reliable warnings verdict corrected_sigma evaluations"
+        own = {name: getattr(self, name) for name in names.split()}
         more = {
             "parameters": self.parameters._asdict(),
             "comparisons": [dataclasses.asdict(r) for r in self.ratios],
@@ -192,27 +192,23 @@ class Consistency(Result):
 
     def _notes(self) -> Iterator[str]:
         if not all(r.gaussian_reliable for r in self.ratios):
-            doubtful = ", ".join("+".join(group) for group, gaussian in self.gaussians.items() if not gaussian.reliable)
+            doubtful = [group for group, gaussian in self.gaussians.items() if not gaussian.reliable]
             reason = (
-                f"the posterior of {doubtful} fails its checks, so any agreement may be luck"
+                f"the posterior of {words.group_names(doubtful, self.datasets)} fails its checks, so any agreement may "
+                "be luck"
                 if doubtful
                 else "it differs from the exact one"
             )
             yield f"* The Gaussian figure is not to be trusted: {reason}."
-        if unshared := [r.label for r in self.ratios if r.reliable and math.isnan(r.sigma)]:
-            yield f"σ is undefined for {', '.join(unshared)}: they share no clearly constrained direction."
-        if shifted := [f"{r.support_shift:+.1f} for {r.label}" for r in self.ratios if abs(r.support_shift) > 0.15]:
+        yield from words.missing_sigmas(self.ratios, self.datasets)
+        if shifted := [r for r in self.ratios if abs(r.support_shift) > 0.15]:
+            shifted.sort(key=lambda r: -abs(r.support_shift))
+            shifts = words.few([f"{r.support_shift:+.1f} for {words.name(r, self.datasets)}" for r in shifted])
             yield (
-                f"Regions of zero likelihood move log R by {', '.join(shifted)}, whatever the data say. If those "
-                "regions are unphysical, make them a constraint."
+                f"Regions of zero likelihood move log R by {shifts}, whatever the data say. If those regions are "
+                "unphysical, make them a constraint."
             )
-        shared, own, unused = self.parameters
-        roles = (
-            {"Shared parameters": shared or ("none",)}
-            | {f"Only {name}": own[name] for name in own}
-            | {"Unused": unused}
-        )
-        yield " ".join(f"{role}: {', '.join(names)}." for role, names in roles.items() if names)
+        yield self.parameters.describe()
         yield (
             f"The odds are for shared parameters, from prior odds of {odds(math.log(self.prior_odds))}. The datasets "
             "are assumed to be independent."

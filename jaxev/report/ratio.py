@@ -1,5 +1,6 @@
 """One comparison between groups of datasets."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ Group = tuple[str, ...]
 Split = tuple[Group, ...]
 
 LEAST_DIMENSION = 0.2
+MARGIN = 3  # the errors by which a figure must pass a value to be clearly beyond it
 GAUSSIAN_TOLERANCE = 0.3  # in log R, beyond the exact figure's own error
 
 
@@ -86,11 +88,43 @@ class Ratio:
         return " vs ".join("+".join(group) for group in self.groups)
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """The sizes of the groups: (1, 1) for a pair."""
+        return tuple(map(len, self.groups))
+
+    @property
+    def has_sigma(self) -> bool:
+        return not math.isnan(self.sigma)
+
+    @property
+    def too_noisy(self) -> bool:
+        """Whether `sigma` is missing only because d's error cannot tell one shared direction from none."""
+        return not self.has_sigma and self.d + MARGIN * self.d_error >= 1
+
+    @property
+    def d_is_zero(self) -> bool:
+        """Whether d is measured to be about zero."""
+        return not self.too_noisy and abs(self.d) <= max(MARGIN * self.d_error, LEAST_DIMENSION)
+
+    @functools.cached_property
     def least_sigma(self) -> float:
-        """`sigma`, or where that is undefined, the tension that remains however large d may be."""
-        if math.isnan(self.sigma):
-            return float(tension(np.array(self.log_s + 3 * self.log_s_error), max(self.d + 3 * self.d_error, 1))[1])
-        return self.sigma
+        """The tension that the verdict counts: the greater of what log S and R show, allowing for their errors.
+
+        Where `sigma` is undefined, log S shows the tension that remains however large d may be. R bounds a p-value
+        whatever the posteriors' shapes: if the datasets agree, the mean of 1/R is at most 1, so P(R ≤ r) ≤ r.
+        """
+        by_s = 0.0
+        if self.has_sigma:
+            by_s = self.sigma / math.hypot(1, self.sigma_error)  # the noise widens its scatter under agreement
+        elif (log_s := self.log_s + MARGIN * self.log_s_error) < 0:
+            by_s = float(tension(np.array(log_s), max(self.d + MARGIN * self.d_error, 1))[1])
+        # The noise raises the mean of 1/R by exp(error² / 2).
+        return float(np.fmax(by_s, sigma_of(self.log_r + self.error**2 / 2)))
+
+
+def sigma_of(log_p: np.ndarray | float) -> np.ndarray:
+    """The two-sided Gaussian equivalent of p, or of a bound on it that may pass 1."""
+    return np.abs(special.ndtri_exp(np.minimum(log_p, 0) - math.log(2)))
 
 
 def tension(log_s: np.ndarray, d: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
@@ -99,7 +133,7 @@ def tension(log_s: np.ndarray, d: np.ndarray | float) -> tuple[np.ndarray, np.nd
     p = special.gammaincc(shape, x)
     with np.errstate(all="ignore"):
         log_p = np.where(p > 1e-300, np.log(p), (shape - 1) * np.log(x) - x - special.gammaln(shape))
-    return p, np.abs(special.ndtri_exp(log_p - math.log(2)))
+    return p, sigma_of(log_p)
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -122,7 +156,7 @@ def ratio(
     log_rs, log_ss, variances = contrast(lambda group: np.array(evidences[group].replicates))
     (log_r, error), (log_s, log_s_error), (d, d_error) = map(mean_and_error, (log_rs, log_ss, 0 - 2 * variances))
     p = p_error = sigma = sigma_error = math.nan
-    if d > max(3 * d_error, LEAST_DIMENSION):
+    if d > max(MARGIN * d_error, LEAST_DIMENSION):
         p, sigma = map(float, tension(np.array(log_s), d))
         count = len(log_ss)
         without_each = tension((count * log_s - log_ss) / (count - 1), (count * d + 2 * variances) / (count - 1))
