@@ -1,6 +1,6 @@
 """Evidences under another prior, from the samples at hand: Z' = Z ⟨π'/π⟩, averaged over the posterior.
 
-Samples say nothing of where they never went, so most of this file decides when to refuse.
+Samples say nothing of where they never went, so most of this file bounds what they can have missed.
 """
 
 import math
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpyro.distributions import Distribution
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp
 
 from jaxev.errors import InputError, ReweightingError
 from jaxev.model import supports
@@ -25,8 +25,10 @@ if TYPE_CHECKING:
     from jaxev.report.evidence import Evidence
 
 LEAST_EFFECTIVE_SAMPLES = 100
-MOST_UNSEEN = 0.05  # the share of Z' that one more sample could add, if it fell where the weight is greatest
-MOST_STRAY = 0.03  # the share of the new prior that may lie beyond every draw of the old
+MOST_UNSEEN = 0.2  # of Z'. It is counted in the error, and a larger error would not be Gaussian in log Z'
+NEW_DRAWS = 16_384  # so that a part of the new prior with a thousandth of its mass is not missed
+MOST_PIECES, ALL_PIECES = 32, 512  # of the lines that extend the old density, for an element and for a whole site
+HOLE = 25  # a gap where so many of the old prior's draws were due is no accident: e^-25
 
 
 class ReweightedEvidence(NamedTuple):
@@ -45,6 +47,14 @@ class _Shift(NamedTuple):
     log_z: np.ndarray | float  # from each ladder
     unseen: float
     effective_samples: float
+
+
+class _LogWeights(NamedTuple):
+    """log π'/π. Those of several sites add."""
+
+    at_samples: np.ndarray
+    greatest: float  # at any sample, or draw of the old prior
+    at_new_draws: np.ndarray
 
 
 def reweighted(
@@ -87,29 +97,44 @@ def _shift(z: "Evidence", prior: Mapping[str, Distribution]) -> _Shift:
         raise _refusal(f"the evidence of {owner} is not reliable")
     # Any other site integrates to 1 under any prior: weighing its draws would only add noise.
     weighed = [
-        _log_weights(name, z.priors[name], new, z.samples[name]) for name, new in prior.items() if z.priors[name].needed
+        _log_weights(name, old, prior[name], z.samples[name], seed)
+        for seed, (name, old) in enumerate(z.priors.items())
+        if name in prior and old.needed
     ]
     if not weighed:
         return _Shift(0.0, 0.0, z.effective_samples)
-    log_weights, log_greatest = (np.sum(part, axis=0) for part in zip(*weighed, strict=True))
-    log_mean = logsumexp(log_weights) - math.log(len(log_weights))
+    log_weights = _LogWeights(*(np.sum(part, axis=0) for part in zip(*weighed, strict=True)))
+    log_mean = logsumexp(log_weights.at_samples) - math.log(len(log_weights.at_samples))
     if not np.isfinite(log_mean):
         raise _refusal(f"no sample of {owner} lies within the new prior")
 
-    weights = np.exp(log_weights - log_mean)
+    weights = np.exp(log_weights.at_samples - log_mean)
     by_ladder = weights.reshape(len(z.replicates.log_z), -1).mean(1)
     # Kish's count, unless the ladders' scatter shows that there are fewer.
     effective = 1 / float(max(np.mean(weights**2) / z.effective_samples, standard_error(by_ladder) ** 2))
     if effective < LEAST_EFFECTIVE_SAMPLES:
         raise _refusal(f"it leaves {effective:.0f} effective samples of {owner}, and needs {LEAST_EFFECTIVE_SAMPLES}")
-    log_unseen = log_greatest - log_mean - math.log(z.effective_samples)
+    log_unseen = _log_unseen(z, log_weights) - log_mean
     if log_unseen > math.log(MOST_UNSEEN):
-        raise _refusal(f"the weights are heavy: the new prior favours a region where {owner} has few samples or none")
+        raise _refusal(f"the weights are heavy: the new prior has mass where {owner} has few samples or none")
     return _Shift(log_mean + by_ladder - 1, math.exp(log_unseen), effective)
 
 
-def _log_weights(name: str, old: SitePrior, new: Distribution, samples: np.ndarray) -> tuple[np.ndarray, float]:
-    """log π'/π of one site at the samples, and the greatest that it is known to be anywhere."""
+def _log_unseen(z: "Evidence", log_weights: _LogWeights) -> float:
+    """The most that a region without samples can add to Z'/Z, if the likelihood there is no higher than any seen.
+
+    Split it at any weight t. The part below holds about one sample's share of the posterior, so it adds at most t/N.
+    The part above adds at most its mass under the new prior, times L_max/Z. The best t gives the bound.
+    """
+    log_z = z.log_z + (z.prior_mass.log_z if z.prior_mass else 0)  # of the prior before any constraint, as drawn
+    above = log_weights.at_new_draws[log_weights.at_new_draws > log_weights.greatest]
+    log_ts = np.append(np.sort(above)[::-1], log_weights.greatest)
+    with np.errstate(divide="ignore"):
+        log_masses = np.log(np.arange(len(log_ts)) / NEW_DRAWS)
+    return np.logaddexp(log_ts - math.log(z.effective_samples), log_masses + z.log_likelihood.max() - log_z).min()
+
+
+def _log_weights(name: str, old: SitePrior, new: Distribution, samples: np.ndarray, seed: int) -> _LogWeights:
     if old.parents:
         raise _refusal(
             f"the prior of {name!r} depends on {listing(old.parents)}, and only a hierarchy's top can change"
@@ -124,9 +149,8 @@ def _log_weights(name: str, old: SitePrior, new: Distribution, samples: np.ndarr
     at_draws = _log_density(new, old.draws) - old.draws_log_density
     if not (np.all(at_samples < np.inf) and np.all(at_draws < np.inf)):
         raise _refusal(f"the ratio of the priors of {name!r} is not finite. Check the new prior's arguments")
-    if _strays(old, new, samples) or _loses_mass(at_draws):
-        raise _refusal(f"the new prior of {name!r} has mass where the old one has next to none")
-    return at_samples, max(at_samples.max(), at_draws.max())
+    draws = np.asarray(new.sample(new_key(seed), (NEW_DRAWS, *samples.shape[1 : samples.ndim - len(new.shape())])))
+    return _LogWeights(at_samples, max(at_samples.max(), at_draws.max()), _at_new_draws(old, new, samples, draws))
 
 
 def _log_density(new: Distribution, values: np.ndarray) -> np.ndarray:
@@ -136,20 +160,47 @@ def _log_density(new: Distribution, values: np.ndarray) -> np.ndarray:
     return np.where(inside.all(1, keepdims=True), log_density, -np.inf).sum(1)
 
 
-def _strays(old: SitePrior, new: Distribution, samples: np.ndarray) -> bool:
-    """Whether the new prior lies far out in the old one's tails, which could hide a peak of the likelihood."""
-    if np.ptp(old.draws_log_density) < 1e-6:  # a flat prior has no tails
-        return False
-    seen = np.concatenate([old.draws, samples])
-    shape = old.draws.shape
-    draws = np.asarray(new.sample(new_key(0), shape[: len(shape) - len(new.shape())]))
-    return bool(np.max(np.mean((draws < seen.min(0)) | (draws > seen.max(0)), axis=0)) > MOST_STRAY)
+def _at_new_draws(old: SitePrior, new: Distribution, samples: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """The least that log π'/π can be at these draws of the new prior. π is known only at its own and at the samples."""
+    known, wanted = (_stretched(old, values) for values in (np.concatenate([old.draws, samples]), draws))
+    knots = _knots(known[: len(old.draws)])
+    least, most = _extended(known, np.concatenate([old.draws_log_density, old.log_density]), knots, wanted)
+    log_density = _log_density(new, draws)
+    # How many of the old prior's draws each new one stands for; no single one may make a hole.
+    due = np.exp(np.minimum(least - log_density + math.log(len(old.draws) / len(draws)), 0))
+    gaps = map(np.searchsorted, np.sort(known, axis=0).T, wanted.T)
+    in_hole = np.any([np.bincount(gap, due)[gap] > HOLE for gap in gaps], axis=0)
+    return np.where(in_hole, np.inf, log_density - most)
 
 
-def _loses_mass(log_weights: np.ndarray) -> bool:
-    """Whether the weights of the old prior's draws clearly fail to average 1, as when its support has a hole."""
-    if not abs(log_weights.max()) < math.log(len(log_weights)):  # too narrow a prior for these draws to weigh
-        return False
-    weights = np.exp(log_weights)
-    enough = weights.sum() ** 2 > LEAST_EFFECTIVE_SAMPLES * np.sum(weights**2)
-    return bool(enough and abs(weights.mean() - 1) > MOST_STRAY + 5 * standard_error(weights))
+def _stretched(old: SitePrior, values: np.ndarray) -> np.ndarray:
+    """A column for each element, logarithmic towards its bounds or infinity, so that a power law there is straight."""
+    low, middle, high = np.quantile(old.draws, [0.16, 0.5, 0.84], axis=0)
+    free = np.arcsinh((values - middle) / np.where(high > low, (high - low) / 2, 1))
+    above, below = (
+        np.log(np.where(np.isfinite(gap), np.maximum(gap, np.finfo(gap.dtype).tiny), 1))
+        for gap in (values - old.low, old.high - values)
+    )
+    return np.where(np.isfinite(old.low) | np.isfinite(old.high), above - below, free).reshape(len(values), -1)
+
+
+def _knots(draws: np.ndarray) -> np.ndarray:
+    """Where each piece of a broken line starts: far into the tails, but with several draws on the outermost."""
+    pieces = np.clip(ALL_PIECES // draws.shape[1], 2, MOST_PIECES)
+    reach = math.log(len(draws) / 4)
+    knots = np.quantile(draws, expit(np.linspace(-reach, reach, pieces, endpoint=False)), axis=0)
+    knots[0] = -np.inf
+    return knots
+
+
+def _extended(
+    known: np.ndarray, values: np.ndarray, knots: np.ndarray, wanted: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the most that a function may be: a sum of broken lines, one for each column, and its misfit."""
+
+    def basis(points: np.ndarray) -> np.ndarray:
+        return np.column_stack([np.ones(len(points)), *(np.maximum(points, knot) for knot in knots)])
+
+    coefficients = np.linalg.lstsq(basis(known), values)[0]
+    fit, misfit = basis(wanted) @ coefficients, values - basis(known) @ coefficients
+    return fit + misfit.min(), fit + misfit.max()
