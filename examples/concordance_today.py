@@ -17,14 +17,19 @@ def consistency_table(extension, supernovae):
     return jaxev.consistency(concordance_today(extension, supernovae), subsets=COMPARISONS)
 
 
-def bayes_factors(tables, datasets):
-    return jaxev.compare({name: table.evidence(*datasets) for name, table in tables.items()})
+def bayes_factors(supernovae, datasets):
+    """The distance priors are data, so every model gets the same: the flat set, near which BAO hold them all."""
+    models = {}
+    for name, extension in MODELS.items():
+        whole = concordance_today(extension, supernovae, compression="flat")
+        models[name] = jaxev.Model(whole.prior, {d: whole.likelihood[d] for d in datasets}, whole.constraint)
+    return jaxev.compare(models, target_error=0.03)
 
 
 if __name__ == "__main__":
-    tables = {}
+    supernovae = sys.argv[1] if len(sys.argv) > 1 else "union3"
     for name, extension in MODELS.items():
-        tables[name] = consistency_table(extension, sys.argv[1] if len(sys.argv) > 1 else "union3")
-        print(name, tables[name], tables[name].evidence(*WITHOUT_SH0ES).summary(), "", sep="\n\n", flush=True)
+        table = consistency_table(extension, supernovae)
+        print(name, table, table.evidence(*WITHOUT_SH0ES).summary(), "", sep="\n\n", flush=True)
     for datasets in WITHOUT_SH0ES, (*WITHOUT_SH0ES, "sh0es"):
-        print(" + ".join(datasets), bayes_factors(tables, datasets), "", sep="\n\n")
+        print(" + ".join(datasets), bayes_factors(supernovae, datasets), "", sep="\n\n")

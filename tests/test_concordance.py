@@ -12,7 +12,8 @@ from scipy.stats import multivariate_t
 from test_examples import draw
 
 import jaxev
-from jaxev.cosmology import cmb_likelihood, concordance_2004, concordance_today, wmap1
+from jaxev.cosmology import cmb_likelihood, concordance_2004, concordance_today, planck2018_distance_priors, wmap1
+from jaxev.cosmology.box import universe
 from jaxev.cosmology.concordance import small_scale_experiments
 
 pytestmark = [pytest.mark.slow, reference.needs_data]
@@ -104,3 +105,12 @@ def test_todays_evidences_match_importance_sampling(extension):
         summary = found.evidence(*today["WITHOUT_SH0ES"]).summary()
         assert summary["w0"].mean == pytest.approx(-0.667, abs=0.088)
         assert summary["wa"].mean == pytest.approx(-1.09, abs=0.29)
+
+
+@pytest.mark.parametrize(("extension", "suited"), [("none", "flat"), ("curvature", "curved"), ("w0wa", "wcdm")])
+def test_each_extension_has_its_own_distance_priors_unless_told_otherwise(extension, suited):
+    point = {"omega_b": 0.0224, "omega_dm": 0.1205, "h": 0.675}
+    nested = point | {"none": {}, "curvature": {"Omega_k": 0.0}, "w0wa": {"w0": -1.0, "wa": 0.0}}[extension]
+    for chosen, expected in [(None, suited), ("flat", "flat")]:
+        log_l = concordance_today(extension, compression=chosen).likelihood["cmb"](nested)
+        assert log_l == pytest.approx(planck2018_distance_priors(universe(point), point["omega_b"], expected))

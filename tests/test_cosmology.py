@@ -4,10 +4,10 @@ import hubble_reference as reference
 import jax
 import numpy as np
 import pytest
-from scipy import integrate
+from scipy import integrate, stats
 
 from jaxev import cosmology
-from jaxev.cosmology import Cosmology
+from jaxev.cosmology import Cosmology, measurements
 
 UNIVERSES = {
     "flat": Cosmology(0.31, 0.68),
@@ -130,3 +130,13 @@ def test_each_dataset_alone_gives_its_published_parameters(dataset, name, mean, 
 def test_reference_integration_has_converged(datasets):
     usual, finer = reference.posterior(*datasets), reference.posterior(*datasets, outer=36, inner=11)
     assert (usual.log_z, usual.mean_log_l) == pytest.approx((finer.log_z, finer.mean_log_l), abs=1e-3)
+
+
+@pytest.mark.parametrize("compression", ["curved", "wcdm"])
+def test_the_extended_distance_priors_are_the_gaussians_of_their_tables(compression):
+    mean, errors, (r_l, r_b, l_b) = measurements.PLANCK2018_EXTENDED[compression]
+    correlations = [[1, r_l, r_b], [r_l, 1, l_b], [r_b, l_b, 1]]
+    universe = cosmology.Cosmology(0.316, 0.674)
+    pulls = (np.array([*cosmology.cmb_distance_parameters(universe, 0.0224), 0.0224]) - mean) / errors
+    expected = stats.multivariate_normal.logpdf(pulls, cov=correlations) - np.log(errors).sum()
+    assert cosmology.planck2018_distance_priors(universe, 0.0224, compression) == pytest.approx(expected)

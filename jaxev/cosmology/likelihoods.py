@@ -1,14 +1,19 @@
 """Published measurements as normalised Gaussian log-likelihoods of a cosmology."""
 
 import math
+from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy.spatial.distance import squareform
 
 from jaxev.cosmology import background, measurements
 from jaxev.cosmology.background import Cosmology, Scalar
+from jaxev.cosmology.choices import check_choice
 from jaxev.cosmology.recombination import decoupling_redshift
+
+Compression = Literal["flat", "curved", "wcdm"]
 
 _BAO_NODES = 6  # about 1e-7 near the data and 1e-5 far from them, against errors of 5e-3
 
@@ -33,11 +38,24 @@ def cmb_distance_parameters(cosmology: Cosmology, omega_b: Scalar) -> tuple[Arra
     return shift, math.pi * distance / background.sound_horizon(cosmology, omega_b, z_star)
 
 
-def planck2018_distance_priors(cosmology: Cosmology, omega_b: Scalar) -> Array:
-    """log L of the Planck 2018 microwave background, compressed to R, l_A and the baryon density ω_b = Ω_b h²."""
-    miss = jnp.stack([*cmb_distance_parameters(cosmology, omega_b), omega_b]) - np.array(measurements.PLANCK2018_MEAN)
-    root = np.linalg.cholesky(np.array(measurements.PLANCK2018_INVERSE_COVARIANCE))
+def planck2018_distance_priors(cosmology: Cosmology, omega_b: Scalar, compression: Compression = "flat") -> Array:
+    """log L of the Planck 2018 microwave background, compressed to R, l_A and the baryon density ω_b = Ω_b h².
+
+    `compression` names the model that the spectra were fitted with: flat ΛCDM, ΛCDM with curvature, or wCDM.
+    """
+    mean, inverse_covariance = planck2018_gaussian(compression)
+    miss = jnp.stack([*cmb_distance_parameters(cosmology, omega_b), omega_b]) - mean
+    root = np.linalg.cholesky(inverse_covariance)
     return _log_normal(miss @ (root / root.diagonal()), 1 / root.diagonal())
+
+
+def planck2018_gaussian(compression: Compression) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of (R, l_A, ω_b), and its inverse covariance."""
+    check_choice("The compression", compression, ("flat", *measurements.PLANCK2018_EXTENDED))
+    if compression == "flat":
+        return np.array(measurements.PLANCK2018_MEAN), np.array(measurements.PLANCK2018_INVERSE_COVARIANCE)
+    mean, errors, correlations = map(np.array, measurements.PLANCK2018_EXTENDED[compression])
+    return mean, np.linalg.inv(np.eye(3) + squareform(correlations)) / np.outer(errors, errors)
 
 
 def sh0es(h: Scalar) -> Array:

@@ -13,13 +13,19 @@ DESI_DR2_ANISOTROPIC = (
     (2.330, 38.98897396, 0.531682028, 8.63154567, 0.101062453, -0.430638209),
 )
 
-# Planck 2018, compressed to (R, l_A, ω_b) by Chen, Huang & Wang 2019 (arXiv:1808.05724).
+# Planck 2018 under flat ΛCDM, compressed to (R, l_A, ω_b) by Chen, Huang & Wang 2019 (arXiv:1808.05724).
 PLANCK2018_MEAN = (1.750235, 301.4707, 0.02235976)
 PLANCK2018_INVERSE_COVARIANCE = (
     (94392.3971, -1360.4913, 1664517.2916),
     (-1360.4913, 161.4349, 3671.6180),
     (1664517.2916, 3671.6180, 79719182.5162),
 )
+# The same for ΛCDM with curvature and for wCDM, from their Table I: the means, the errors, and the correlations of
+# (R, l_A), (R, ω_b) and (l_A, ω_b).
+PLANCK2018_EXTENDED = {
+    "curved": ((1.7429, 301.409, 0.02260), (0.0051, 0.091, 0.00017), (0.54, -0.75, -0.42)),
+    "wcdm": ((1.7493, 301.462, 0.02239), (0.0047, 0.090, 0.00015), (0.47, -0.66, -0.34)),
+}
 
 # H0 and its error in km/s/Mpc: Riess et al. 2022 (arXiv:2112.04510).
 SH0ES_H0 = (73.04, 1.04)

@@ -1,6 +1,6 @@
 """Do DESI, Planck, SH0ES and today's supernovae agree, and under which model?"""
 
-from typing import Literal
+from typing import Literal, get_args
 
 import jax.numpy as jnp
 import numpyro.distributions as dist
@@ -10,33 +10,45 @@ from jaxev.cosmology.background import expansion_rate
 from jaxev.cosmology.box import has_big_bang, uniform_priors, universe
 from jaxev.cosmology.choices import check_choice
 from jaxev.cosmology.hubble import hubble_tension
+from jaxev.cosmology.likelihoods import Compression, planck2018_distance_priors
 from jaxev.cosmology.supernovae import pantheon_plus, union3
-from jaxev.model.model import Model
+from jaxev.model.model import Likelihood, Model
 from jaxev.model.space import Parameters
 
 _SAMPLES = {"union3": union3, "pantheon_plus": pantheon_plus}
 
 
 def concordance_today(
-    extension: Literal["none", "curvature", "w0wa"] = "none", supernovae: Literal["union3", "pantheon_plus"] = "union3"
+    extension: Literal["none", "curvature", "w0wa"] = "none",
+    supernovae: Literal["union3", "pantheon_plus"] = "union3",
+    compression: Compression | None = None,
 ) -> Model:
     """The model of `hubble_tension` with a fourth dataset, `sn`, and perhaps curvature or evolving dark energy.
 
     The priors are uniform: `Omega_k` from -0.3 to 0.3; or `w0` from -3 to 1 and `wa` from -3 to 2 with w0 + wa < 0.
     Universes with no big bang are cut out. The two samples share supernovae, so a model has only one of them.
+
+    `compression` chooses Planck's distance priors, by default those fitted with the same extension. They are the data
+    of `cmb`, so models that go into one Bayes factor need the same: give each `compression="flat"`.
     """
-    extensions = {
-        "none": ({}, None),
-        "curvature": (uniform_priors("Omega_k"), has_big_bang),
-        "w0wa": ({"w0": dist.Uniform(-3, 1), "wa": dist.Uniform(-3, 2)}, _starts_with_matter),
+    extensions: dict[str, tuple[dict[str, dist.Distribution], Likelihood | None, Compression]] = {
+        "none": ({}, None, "flat"),
+        "curvature": (uniform_priors("Omega_k"), has_big_bang, "curved"),
+        "w0wa": ({"w0": dist.Uniform(-3, 1), "wa": dist.Uniform(-3, 2)}, _starts_with_matter, "wcdm"),
     }
     check_choice("The extension", extension, extensions)
     check_choice("The supernova sample", supernovae, _SAMPLES)
-    extra_priors, constraint = extensions[extension]
+    extra_priors, constraint, suited = extensions[extension]
+    compression = suited if compression is None else compression
+    check_choice("The compression", compression, get_args(Compression))
     base, sample = hubble_tension(), _SAMPLES[supernovae]()
     return Model(
         prior=uniform_priors("omega_b", "omega_dm", "h") | extra_priors,
-        likelihood={**base.likelihood, "sn": lambda p: sample(universe(p))},
+        likelihood={
+            **base.likelihood,
+            "cmb": lambda p: planck2018_distance_priors(universe(p), p["omega_b"], compression),
+            "sn": lambda p: sample(universe(p)),
+        },
         constraint=constraint,
         derived=base.derived,
     )
