@@ -34,19 +34,27 @@ ORIGINS = {
 }
 
 
-def data_file(name):
+def table(name, shape, **options):
+    """A file's cells, which must have this shape. The options are those of `numpy.loadtxt`."""
     folder = os.environ.get("JAXEV_DATA")
-    if folder and (path := Path(folder, name)).is_file():
-        return path
-    cause = f"it is not in {folder}" if folder else "JAXEV_DATA is not set"
-    raise jaxev.InputError(
-        f"Cannot read {name}: {cause}. The file is {ORIGINS[name]}. Save it as {name} in a folder, and set the "
-        "environment variable JAXEV_DATA to that folder."
-    )
+    try:
+        if not (folder and (path := Path(folder, name)).is_file()):
+            raise ValueError(f"it is not in {folder}" if folder else "JAXEV_DATA is not set")
+        cells = np.loadtxt(path, encoding="utf-8-sig", quotechar='"', **options)
+        if cells.shape != shape:
+            raise ValueError(f"its table has the shape {cells.shape}, not {shape}")
+    except ValueError as error:
+        raise jaxev.InputError(
+            f"Cannot read {name}: {error}. The file is {ORIGINS[name]}. Save it, in UTF-8, as {name} in a folder, and "
+            "set the environment variable JAXEV_DATA to that folder."
+        ) from error
+    return cells
 
 
-def read_columns(name):
-    return np.genfromtxt(data_file(name), delimiter=",", names=True)
+def read_columns(name, shape):
+    rows, columns = shape
+    header = table(name, (rows + 1, columns), delimiter=",", dtype=str)[0]
+    return dict(zip(header, table(name, shape, delimiter=",", skiprows=1).T, strict=True))
 
 
 # Regressions
@@ -62,7 +70,7 @@ def radiata_pine(covariate):
         slope = numpyro.sample("slope", dist.Normal(185.0, sigma / math.sqrt(6)))
         numpyro.sample("strength", dist.Normal(intercept + slope * density, sigma), obs=strength)
 
-    pines = read_columns("radiata_pine/radiata_friel_data.csv")
+    pines = read_columns("radiata_pine/radiata_friel_data.csv", (42, 4))
     return jaxev.Model.from_numpyro(regression, pines[covariate] - pines[covariate].mean(), pines["y"].copy())
 
 
@@ -77,13 +85,13 @@ def logistic_regression(features, labels, ddof, prior_width=1.0):
 
 def pima(with_age, precision):
     """Diabetes in 532 women."""
-    women = read_columns("pima/pima_raw_derived.csv")
+    women = read_columns("pima/pima_raw_derived.csv", (532, 8))
     features = np.transpose([women[name] for name in ["npreg", "glu", "bmi", "ped"] + ["age"] * with_age])
     return logistic_regression(features, women["type"] == 1, ddof=1, prior_width=precision**-0.5)
 
 
 def uci_classification(name, positive_label):
-    rows = np.loadtxt(data_file(f"{name}/{name}.csv"), delimiter=",", dtype=str)
+    rows = table(f"{name}/{name}.csv", {"sonar": (208, 61), "ionosphere": (351, 35)}[name], delimiter=",", dtype=str)
     return logistic_regression(rows[:, :-1].astype(float), rows[:, -1] == positive_label, ddof=0)
 
 
@@ -92,7 +100,7 @@ def uci_classification(name, positive_label):
 
 def galaxies(components, variances):
     """The velocities of 82 galaxies as a mixture of unordered normals, with one variance or one for each."""
-    velocities = np.loadtxt(data_file("galaxy/galaxies_derived.csv"), skiprows=1)
+    velocities = table("galaxy/galaxies_derived.csv", (82,), skiprows=1)
     velocities = np.where(velocities == 26690, 26960, velocities) / 1000  # a typo that MASS documents
 
     def log_likelihood(p):
@@ -174,7 +182,7 @@ def radial_velocity(times, period, amplitude, e, periastron, phase):
 
 def eprv3(planets, narrow):
     """Dataset 1 of the EPRV3 evidence challenge: Keplerian orbits in correlated stellar noise."""
-    times, velocities, errors = np.loadtxt(data_file("eprv3/rvs_0001.txt"), unpack=True)
+    times, velocities, errors = table("eprv3/rvs_0001.txt", (200, 3)).T
     times = times - times.mean()  # the epoch does not change Z, and this one decouples period and phase
     lag = times[:, None] - times
     stellar = 3 * np.exp(-(np.sin(np.pi * lag / 20) ** 2 / 0.25 + lag**2 / 2500) / 2)
@@ -197,7 +205,7 @@ def eprv3(planets, narrow):
     if planets:
         periods = np.tile([1.25, 10_000], (planets, 1))
         if narrow:
-            periods = np.loadtxt(data_file("eprv3/prior_bounds_0001.txt"), delimiter=",", usecols=(2, 3))[:planets]
+            periods = table("eprv3/prior_bounds_0001.txt", (3, 2), delimiter=",", usecols=(2, 3))[:planets]
         prior |= {
             "log_period": dist.Uniform(*np.log(periods).T),
             "log1p_amplitude": dist.Uniform(0.0, math.log(1000)).expand([planets]),

@@ -1,11 +1,14 @@
 """Downloads, against a server on loopback, and the folder that JAXEV_DATA names."""
 
+import codecs
 import functools
 import gzip
 import hashlib
 import http.server
 import re
+import runpy
 import threading
+from pathlib import Path
 
 import pooch
 import pytest
@@ -81,7 +84,7 @@ def test_the_folder_is_used_instead(suffix, stored, folder, tmp_path):
     ("suffix", "stored", "cause"),
     [
         (".other", CONTENTS, "is not in"),
-        ("", b"1 2\n", "is damaged"),
+        ("", b"1 2\n", "is not the published file"),
         (".gz", gzip.compress(CONTENTS, mtime=0)[:-9], "cannot be read"),
     ],
 )
@@ -89,6 +92,31 @@ def test_a_bad_folder_names_the_file_and_the_cure(suffix, stored, cause, folder)
     (folder / (NAME + suffix)).write_bytes(stored)
     with pytest.raises(InputError, match=rf"{NAME} .*{cause}.*Save http://127.* or unset JAXEV_DATA"):
         files.contents(NAME)
+
+
+@pytest.mark.parametrize(("mark", "end"), [(b"", b"\r\n"), (b"", b"\r"), (codecs.BOM_UTF8, b"\r\n")])
+def test_text_reads_the_same_with_other_line_ends_or_a_byte_order_mark(mark, end, folder):
+    (folder / NAME).write_bytes(mark + CONTENTS.replace(b"\n", end))
+    assert files.table(NAME).tolist() == [[1, 2], [3, 4]]
+    with pytest.raises(InputError, match="copied as text"):
+        files.contents(NAME)
+
+
+@pytest.mark.parametrize("stored", [CONTENTS.decode().encode("utf-16"), CONTENTS.replace(b" ", b"\t")])
+def test_text_that_changed_in_another_way_is_told_how_it_may_have(stored, folder):
+    (folder / NAME).write_bytes(stored)
+    with pytest.raises(InputError, match="other spacing or in an encoding other than UTF-8"):
+        files.table(NAME)
+
+
+def test_the_published_benchmarks_read_a_spreadsheets_csv_and_refuse_a_short_one(folder):
+    read_columns = runpy.run_path(str(Path(__file__).parent.parent / "benchmarks/published.py"))["read_columns"]
+    name = "pima/pima_raw_derived.csv"
+    (folder / "pima").mkdir()
+    (folder / name).write_bytes(codecs.BOM_UTF8 + b'"npreg","type"\r\n5,0\r\n7,1\r\n')
+    assert read_columns(name, (2, 2))["npreg"].tolist() == [5, 7]
+    with pytest.raises(InputError, match=r"has the shape.*MASS"):
+        read_columns(name, (3, 2))
 
 
 def test_every_address_is_pinned_to_a_commit():
