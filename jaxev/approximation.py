@@ -9,6 +9,7 @@ from jaxev.model.precision import arithmetic
 from jaxev.model.traced import TracedModel
 from jaxev.report.archive import versions
 from jaxev.report.laplace import Laplace
+from jaxev.tempering.options import check_seed
 
 
 def laplace(model: Model, seed: int = 0) -> Laplace:
@@ -17,8 +18,9 @@ def laplace(model: Model, seed: int = 0) -> Laplace:
     The result is exact for a Gaussian likelihood and normal priors. When it is not to be trusted, `reliable` is false
     and a `JaxevWarning` says why. `seed` chooses the starts of the search and the draws of the checks.
     """
+    check_seed(seed)
     with arithmetic():
-        result = approximate(TracedModel(model), model.datasets, seed)
+        result = approximate(TracedModel(model), model.datasets, int(seed))
     if not result.reliable:
         warnings.warn(" ".join(result.warnings), JaxevWarning, stacklevel=2)
     return result
