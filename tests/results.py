@@ -1,7 +1,11 @@
 """Finished runs that several test files share, each made once, and their closed forms."""
 
 import dataclasses
+import errno
 import functools
+import json
+import os
+import zipfile
 
 import numpy as np
 import numpyro
@@ -10,6 +14,7 @@ from jax.scipy.stats import norm
 from scipy import integrate, stats
 
 import jaxev
+from jaxev.report import archive
 
 # Names that would be a path, mathematics or HTML if anything took them for more than text.
 X, OWN, A, B = "x/y", "$n_1$ <b>", "_a $5", "b & 50% $\\frac"
@@ -68,11 +73,36 @@ def joint():
 
 
 def comparison():
-    return jaxev.compare({A: measurements().evidence(A), B: measurements().evidence(B)}, {A: 1, B: 3})
+    """Two models of the same data, of which the second has a lower evidence."""
+    z = joint()
+    poorer = dataclasses.replace(z, replicates=z.replicates._replace(log_z=z.replicates.log_z[::-1] - 0.5))
+    return jaxev.compare({A: z, B: poorer}, {A: 1, B: 3})
 
 
 def unreliable():
     return dataclasses.replace(joint(), warnings=("The budget ran out.",))
+
+
+def without_estimate():
+    z = unreliable()
+    return dataclasses.replace(z, replicates=z.replicates._replace(log_z=np.full_like(z.replicates.log_z, np.nan)))
+
+
+def rewrite(path, change):
+    """Let `change(header, arrays)` alter a jaxev file, which keeps sound checksums."""
+    header, arrays = archive.read(path)
+    change(header, arrays)
+    with open(path, "wb") as file:
+        np.savez(file, **arrays)
+    with zipfile.ZipFile(path, "a") as container:
+        container.writestr(archive.HEADER, json.dumps(header))
+
+
+def fill_the_disk(monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
 
 
 EVERY_KIND = {

@@ -1,6 +1,8 @@
 import dataclasses
+import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -10,7 +12,19 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from pytest import approx  # noqa: PT013
-from results import EVERY_KIND, A, B, X, hierarchy, joint, measurements, unreliable
+from results import (
+    EVERY_KIND,
+    A,
+    B,
+    X,
+    fill_the_disk,
+    hierarchy,
+    joint,
+    measurements,
+    rewrite,
+    unreliable,
+    without_estimate,
+)
 from scipy import stats
 from typer.testing import CliRunner
 
@@ -97,6 +111,25 @@ def newer(path):
         container.writestr("jaxev.json", json.dumps({"format": archive.FORMAT + 1, "kind": "result"}))
 
 
+def claiming(shape):
+    def write(path):
+        shutil.copy(FIXTURES / "format2/evidence.npz", path)
+        member = io.BytesIO()
+        np.lib.format.write_array_header_1_0(member, {"descr": "<f8", "fortran_order": False, "shape": shape})
+        with zipfile.ZipFile(path, "a") as container:
+            container.writestr("vast.npy", member.getvalue())
+
+    return write
+
+
+def altered(change, kind="evidence"):
+    return lambda path: rewrite(shutil.copy(FIXTURES / f"format2/{kind}.npz", path), change)
+
+
+def with_fields(kind="evidence", **fields):
+    return altered(lambda header, _: header["content"]["fields"].update(fields), kind)
+
+
 @pytest.mark.parametrize(
     ("write", "reason"),
     [
@@ -106,6 +139,20 @@ def newer(path):
         (corrupted, "damaged"),
         (checkpoint, "is a checkpoint"),
         (newer, "Upgrade jaxev"),
+        (claiming((10**13,)), "damaged"),
+        (claiming((10**30,)), "damaged"),
+        (altered(lambda header, _: header.pop("versions")), "damaged"),
+        (altered(lambda header, _: header.update(content={"items": []})), "damaged"),
+        (altered(lambda header, _: header["content"]["fields"].pop("warnings")), "damaged"),
+        (altered(lambda _, arrays: arrays.pop("array0")), "damaged"),
+        (altered(lambda _, arrays: arrays.update(array0=np.ones(3))), "wrong shape"),
+        (altered(lambda _, arrays: arrays.update(array3=np.ones(3))), "wrong shape"),
+        (altered(lambda _, arrays: arrays.update(array0=arrays["array0"].astype(str))), "wrong type"),
+        (with_fields(warnings=None), "wrong type"),
+        (with_fields("laplace", names=["x", "y"]), "wrong shape"),
+        (with_fields("consistency", evidences={"items": []}), "damaged"),
+        (with_fields("comparison", prior_probabilities={"items": []}), "damaged"),
+        (with_fields("benchmark", entries=[3]), "wrong type"),
     ],
 )
 def test_other_files_are_neither_read_nor_replaced(write, reason, tmp_path):
@@ -124,12 +171,57 @@ def test_a_file_can_name_only_jaxevs_records(tmp_path):
         jaxev.load(tmp_path / "odd.npz")
 
 
-def test_a_failed_write_keeps_the_earlier_result(tmp_path, monkeypatch):
-    def full(_):
-        raise OSError(28, "No space left on device")
+@pytest.mark.parametrize("path", [3, None, True, b"z.npz", "", "z\0.npz", io.BytesIO()])
+def test_what_is_not_a_path_is_refused(path):
+    for verb in jaxev.load, joint().save:
+        with pytest.raises(jaxev.InputError, match="must be a path"):
+            verb(path)
 
+
+def test_saving_keeps_the_mode_and_follows_a_link(tmp_path):
+    (tmp_path / "store").mkdir()
+    (link := tmp_path / "link.npz").symlink_to("store/z.npz")
+    unreliable().save(link)
+    link.chmod(0o640)
+    joint().save(link)
+    assert (link.is_symlink(), link.stat().st_mode & 0o777) == (True, 0o640)
+    assert jaxev.load(tmp_path / "store/z.npz").reliable
+    (loop := tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(jaxev.InputError, match="Cannot write"):
+        joint().save(loop)
+
+
+def spoiled(kind, z):
+    """A result of this kind that rests on this evidence."""
+    if kind == "evidence":
+        return z
+    if kind == "benchmark":
+        return dataclasses.replace(jaxev.load(FIXTURES / "format2/benchmark.npz"), entries=())
+    result = EVERY_KIND[kind]()
+    if kind == "laplace":
+        return dataclasses.replace(result, log_z=z.log_z, reliable=False, warnings=z.warnings)
+    return dataclasses.replace(result, evidences=result.evidences | {next(iter(result.evidences)): z})
+
+
+@pytest.mark.parametrize("kind", [*EVERY_KIND, "benchmark"])
+@pytest.mark.parametrize(
+    ("old", "new"), [(joint, without_estimate), (joint, unreliable), (unreliable, without_estimate)]
+)
+def test_a_result_never_gives_way_to_a_poorer_one(kind, old, new, tmp_path):
+    old().save(path := tmp_path / "z.npz")
+    before, poorer = path.read_bytes(), spoiled(kind, new())
+    with pytest.raises(jaxev.InputError, match=r"does not replace.*delete it"):
+        poorer.save(path)
+    assert path.read_bytes() == before
+    path.unlink()
+    for result in poorer, poorer, old():
+        result.save(path)
+    assert jaxev.load(path).to_dict() == old().to_dict()
+
+
+def test_a_failed_write_keeps_the_earlier_result(tmp_path, monkeypatch):
     joint().save(path := tmp_path / "result.npz")
-    monkeypatch.setattr(os, "fsync", full)
+    fill_the_disk(monkeypatch)
     with pytest.raises(jaxev.InputError, match="No space"):
         measurements().save(path)
     assert (jaxev.load(path).log_z, os.listdir(tmp_path)) == (joint().log_z, ["result.npz"])

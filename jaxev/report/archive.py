@@ -4,7 +4,6 @@ import functools
 import importlib.metadata
 import json
 import zipfile
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +14,7 @@ from jaxev.report.files import PathLike, replacing
 
 FORMAT = 2
 HEADER = "jaxev.json"
+RESTORE = "It was left as it is: restore it, or use another path."
 
 
 _version = functools.cache(importlib.metadata.version)
@@ -39,12 +39,25 @@ def read(path: PathLike, error_type: type[InputError] = InputError) -> tuple[dic
             header = json.loads(bytes(container[HEADER]))
             newer = header["format"] > FORMAT
             arrays = {name: container[name] for name in container.files if name != HEADER and not newer}
-    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
-        raise error_type(f"Cannot read {path}: {error.strerror}.") from error
-    except (OSError, ValueError, KeyError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+            if not newer:
+                _check_layout(header, arrays)
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+        raise error_type(f"Cannot read {path}: {error.strerror}. Give the path of a file that jaxev saved.") from error
+    except MemoryError as error:
         raise error_type(
-            f"{path} is damaged, or is not a jaxev file. It was left as it is: restore it, or use another path."
+            f"{path} claims an array larger than this machine's memory, so it is damaged or needs a larger machine. "
+            + RESTORE
         ) from error
+    except Exception as error:  # the readers of zip, JSON and .npy have many ways to fail
+        raise error_type(f"{path} is damaged, or is not a jaxev file. {RESTORE}") from error
     if newer:
         raise error_type(f"{path} has format {header['format']}, and this jaxev reads up to {FORMAT}. Upgrade jaxev.")
     return header, arrays
+
+
+def _check_layout(header: Any, arrays: Mapping[str, Any]) -> None:
+    match header:
+        case {"format": int(), "kind": "result" | "checkpoint", "versions": dict(), "content": dict()}:
+            if all(isinstance(array, np.ndarray) for array in arrays.values()):
+                return
+    raise ValueError("The header or a member is not of this format.")

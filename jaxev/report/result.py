@@ -31,7 +31,7 @@ class Result(Tabular):
         raise NotImplementedError
 
     def save(self, path: PathLike) -> None:
-        """Write one .npz file for `jaxev.load`. It replaces an earlier result, and no other kind of file."""
+        """Write one .npz file for `jaxev.load`. It replaces an earlier result, unless that is more reliable."""
         from jaxev.report import storage  # which imports every subclass
 
         storage.save(self, path)

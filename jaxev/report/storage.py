@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,12 @@ from jaxev.report.benchmark import Benchmark, Entry, Trial
 from jaxev.report.comparison import Comparison
 from jaxev.report.consistency import Consistency, Roles
 from jaxev.report.evidence import Diagnostics, Evidence, Replicates
-from jaxev.report.files import PathLike, check_replaceable
+from jaxev.report.files import PathLike
 from jaxev.report.laplace import Laplace
 from jaxev.report.result import Result
+from jaxev.report.soundness import check_record
+from jaxev.report.standing import Standing, check_replaceable
+from jaxev.tempering.options import check_path
 
 KIND = "result"
 
@@ -27,7 +29,7 @@ _RECORDS = {record.__name__: record for record in (*_RESULTS, *_PARTS)}
 
 
 def save(result: Result, path: PathLike) -> None:
-    check_destination(path)
+    check_destination(path, Standing.of(result))
     arrays: dict[int, tuple[str, np.ndarray]] = {}
     content = _encode(result, arrays)
     archive.write(path, KIND, content, dict(arrays.values()))
@@ -35,27 +37,30 @@ def save(result: Result, path: PathLike) -> None:
 
 def load(path: PathLike) -> Any:
     """The result that `save` wrote. No code in the file is run."""
+    check_path("The file to load", path)
     header, arrays = archive.read(path)
-    if header.get("kind") == "checkpoint":
+    if header["kind"] != KIND:
         raise InputError(f"{path} is a checkpoint, not a result. Resume its run with checkpoint=, and save the result.")
     try:
         result = _decode(header["content"], arrays)
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is damaged, or comes from a newer jaxev: {error!r}.") from error
-    if not isinstance(result, Result):
-        raise InputError(f"{path} holds no jaxev result.")
+        result.report(), result.to_dict()  # which shows that it is a result, and that its parts belong together
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{path} is damaged, or comes from a newer jaxev: {error!r}. Restore the file, or upgrade jaxev."
+        ) from error
     return result
 
 
-def check_destination(path: PathLike) -> None:
-    check_replaceable(path, "a result that this jaxev can read", _is_result)
+def check_destination(path: PathLike, standing: Standing = Standing.RELIABLE) -> None:
+    check_path("The file to save to", path)
+    check_replaceable(path, "a result that this jaxev can read", _standing, standing)
 
 
-def _is_result(path: Path) -> bool:
+def _standing(path: PathLike) -> Standing | None:
     try:
-        return archive.read(path)[0].get("kind") == KIND
+        return Standing.of(load(path))
     except InputError:
-        return False
+        return None
 
 
 def _encode(value: Any, arrays: dict[int, tuple[str, np.ndarray]]) -> Any:
@@ -80,7 +85,9 @@ def _encode(value: Any, arrays: dict[int, tuple[str, np.ndarray]]) -> Any:
 def _decode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     match value:
         case {"record": name, "fields": dict(fields)}:
-            return _RECORDS[name](**{field: _decode(item, arrays) for field, item in fields.items()})
+            record = _RECORDS[name](**{field: _decode(item, arrays) for field, item in fields.items()})
+            check_record(record)
+            return record
         case {"array": name}:
             return arrays[name]
         case {"items": items}:

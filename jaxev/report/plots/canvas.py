@@ -9,7 +9,8 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from jaxev.errors import InputError
-from jaxev.report.files import PathLike, check_replaceable, replacing
+from jaxev.report.files import PathLike, replacing
+from jaxev.report.standing import Standing, check_replaceable
 from jaxev.report.table import NOT_RELIABLE
 
 Labels = Mapping[str, str]
@@ -66,17 +67,26 @@ def shown(name: str, labels: Labels) -> str:
     return name.replace("$", r"\$")
 
 
-def check_destination(path: PathLike) -> None:
+def check_destination(path: PathLike, standing: Standing = Standing.RELIABLE) -> None:
     if _format(path) not in FORMATS:
         raise InputError(f"Cannot draw to {path}. Give it one of the endings .{', .'.join(FORMATS)}.")
-    check_replaceable(path, "a figure from --plot", lambda path: CREATOR.encode() in path.read_bytes())
+    check_replaceable(path, "a figure from --plot", _standing, standing)
 
 
-def save(figure: Figure, path: PathLike) -> None:
-    check_destination(path)
+def save(figure: Figure, path: PathLike, standing: Standing = Standing.RELIABLE) -> None:
+    check_destination(path, standing)
     # Journals refuse the default Type 3 fonts.
     with replacing(path) as file, matplotlib.rc_context({"pdf.fonttype": 42}):
-        figure.savefig(file, format=_format(path), dpi=200, metadata={"Creator": CREATOR})
+        figure.savefig(file, format=_format(path), dpi=200, metadata={"Creator": _creator(standing)})
+
+
+def _creator(standing: Standing) -> str:
+    return CREATOR if standing is Standing.RELIABLE else f"{CREATOR}, of {standing.words}"
+
+
+def _standing(path: PathLike) -> Standing | None:
+    contents = Path(path).read_bytes()
+    return next((standing for standing in Standing if _creator(standing).encode() in contents), None)
 
 
 def _format(path: PathLike) -> str:
