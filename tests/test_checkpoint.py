@@ -1,3 +1,6 @@
+import contextlib
+import itertools
+import os
 import shutil
 from pathlib import Path
 
@@ -5,10 +8,13 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from jax.scipy.stats import norm
+from results import fill_the_disk, joint, rewrite
 from scipy import stats
 
 import jaxev
 from jaxev import checkpoint
+from jaxev.benchmark import race
+from jaxev.report.benchmark import Trial
 
 FIXTURES = Path(__file__).with_name("fixtures")
 
@@ -123,6 +129,76 @@ def test_a_damaged_checkpoint_is_refused_and_left(tmp_path, damage):
     assert path.read_bytes() == damaged
 
 
-def test_a_path_that_cannot_be_written_is_refused_at_the_first_step(tmp_path):
+def test_a_path_that_cannot_be_written_is_refused_at_the_start(tmp_path):
     with pytest.raises(jaxev.InputError, match="Cannot write"):
         jaxev.evidence(model(), checkpoint=tmp_path / "missing" / "run", progress=stopping_after(0, Killed))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda header, _: header.pop("kind"),
+        lambda header, _: header.update(content=[]),
+        lambda header, _: header["content"].pop("seed"),
+        lambda header, _: header["content"].pop("digest"),
+        lambda header, _: header["content"].update(subsets=3),
+        lambda header, _: header["content"].update(subsets=[["other"]]),
+        lambda _, arrays: arrays.pop("0.chains.age"),
+        lambda _, arrays: arrays.pop("0.sort_key"),
+        lambda _, arrays: arrays.pop("0.probes.x"),
+        lambda _, arrays: arrays.update({"0.ladder.betas": np.ones(())}),
+        lambda _, arrays: arrays.update({"0.probes.values": np.ones(3)}),
+        lambda _, arrays: arrays.update({"0.stage": np.array("done")}),
+    ],
+)
+def test_a_checkpoint_with_a_part_missing_or_misshapen_is_refused(tmp_path, monkeypatch, change):
+    monkeypatch.setattr(checkpoint.archive, "versions", dict)
+    rewrite(path := shutil.copy(FIXTURES / "checkpoint2.npz", tmp_path), change)
+    with pytest.raises(jaxev.CheckpointError, match="damaged"):
+        jaxev.evidence(model(), checkpoint=path)
+
+
+def at_step(number, event):
+    steps = itertools.count()
+    return lambda *_: event() if next(steps) == number else None
+
+
+@pytest.mark.parametrize("mishap", ["full disk", "folder gone"])
+def test_a_failed_write_is_one_warning_and_the_run_returns(tmp_path, monkeypatch, mishap):
+    event = {"full disk": lambda: fill_the_disk(monkeypatch), "folder gone": lambda: shutil.rmtree(tmp_path)}[mishap]
+    monkeypatch.setattr(checkpoint.Checkpoint, "_due", property(lambda _: 0, lambda *_: None), raising=False)
+    with pytest.warns(jaxev.JaxevWarning, match="Not saved. Cannot write") as caught:
+        z = jaxev.evidence(model(), checkpoint=tmp_path / "run", progress=at_step(2, event))
+    assert (z.log_z, len(caught)) == (jaxev.evidence(model()).log_z, 1)
+
+
+@pytest.mark.parametrize(
+    "other_job",
+    [
+        lambda path: path.write_text("notes"),
+        lambda path: shutil.copy(FIXTURES / "checkpoint2.npz", path),
+        lambda path: (path.unlink(), joint().save(path)),
+    ],
+)
+def test_a_path_that_changes_hands_is_left(tmp_path, other_job):
+    path, theirs = tmp_path / "run", []
+    progress = at_step(2, lambda: (other_job(path), theirs.append(path.read_bytes())))
+    with pytest.warns(jaxev.JaxevWarning, match="Something else wrote"):
+        assert jaxev.evidence(model(), checkpoint=path, progress=progress).reliable
+    assert [path.read_bytes()] == theirs
+
+
+@pytest.mark.parametrize("event", [os.utime, os.remove])
+def test_a_checkpoint_that_is_touched_or_deleted_is_still_ours(tmp_path, event):
+    path, steps = tmp_path / "run", []
+    jaxev.evidence(model(), checkpoint=path, progress=at_step(2, lambda: event(path)))
+    assert jaxev.evidence(model(), checkpoint=path, progress=lambda *_: steps.append(1)).reliable
+    assert steps == []
+
+
+def test_a_benchmark_leaves_a_checkpoint_that_changes_hands(tmp_path, monkeypatch):
+    monkeypatch.setattr(race, "worker", lambda *_: contextlib.nullcontext(lambda seed, _: Trial(seed, 0.0)))
+    path = tmp_path / "race"
+    with pytest.warns(jaxev.JaxevWarning, match="Something else wrote"):
+        b = jaxev.benchmark(model(), "smc", checkpoint=path, progress=at_step(1, lambda: joint().save(path)))
+    assert (b.rows[0].runs, jaxev.load(path).log_z) == (5, joint().log_z)

@@ -6,11 +6,11 @@ import math
 import numbers
 import os
 import platform
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxev.benchmark.problems import SPEED_PROBLEMS, Problem
@@ -20,11 +20,13 @@ from jaxev.errors import CheckpointError, InputError
 from jaxev.evidences import evidence
 from jaxev.model.model import Model
 from jaxev.model.precision import arithmetic
+from jaxev.model.script import portable
 from jaxev.model.traced import TracedModel
 from jaxev.report import storage
 from jaxev.report.archive import versions
 from jaxev.report.benchmark import Benchmark, Entry
-from jaxev.tempering.options import check_positive
+from jaxev.report.files import LEFT, Claim
+from jaxev.tempering.options import check_flag, check_path, check_positive, check_progress
 
 DEFAULT_PROBLEMS = ("gauss10", "banana8", "mixture10")
 DEFAULT_SAMPLERS = ("jaxev", "smc", "nested_slice")
@@ -73,20 +75,25 @@ def benchmark(
     progress
         A function to call with the run at hand and the share of the work done.
     """
+    check_flag("count", count)
+    check_progress(progress)
+    if checkpoint is not None:
+        check_path("checkpoint", checkpoint)
     if not isinstance(seeds, numbers.Integral) or seeds < 2 + count:
         raise InputError(
             f"seeds must be a whole number of at least 3, or 2 with count=False (--no-count), not {seeds!r}."
         )
-    efforts = [efforts] if isinstance(efforts, numbers.Real) else list(dict.fromkeys(efforts))
+    efforts = _listed(efforts)
     amounts = {"target_error": target_error, "timeout": timeout, "enough_seconds": enough_seconds}
     for name, value in [*amounts.items(), *(("effort", effort) for effort in efforts or [0])]:
         check_positive(name, value)
-    runners, chosen = chosen_samplers(samplers), _chosen_problems(problems, truth)
+    runners, chosen = chosen_samplers(_checked_samplers(samplers)), _chosen_problems(problems, truth)
     with arithmetic():
         digests = {name: TracedModel(problem.model).digest() for name, problem in chosen.items()}
     result = Benchmark((), {name: p.truth for name, p in chosen.items()}, digests, float(target_error), machine())
-    if checkpoint is not None:
-        result = _resumed(result, Path(checkpoint))
+    claim = None if checkpoint is None else Claim(checkpoint)
+    if claim is not None:
+        result = _resumed(result, claim)
     log_masses = {name: _log_prior_mass(problem.model, target_error) for name, problem in chosen.items()}
 
     def unfinished(entry: Entry) -> bool:
@@ -94,7 +101,7 @@ def benchmark(
         enough = spent > enough_seconds and len(entry.trials) > COUNTED_SEED
         return len(entry.trials) < seeds and not entry.failure and not enough
 
-    rows = list(itertools.product(chosen, runners, map(float, efforts)))
+    rows = list(itertools.product(chosen, runners, dict.fromkeys(map(float, efforts))))
     for index, (problem, sampler, effort) in enumerate(rows):
         entry = result.find(problem, sampler, effort) or Entry(problem, sampler, effort, ())
         # A failure may have been mended since; but a run that overran would overrun again.
@@ -103,7 +110,7 @@ def benchmark(
         if not unfinished(entry):
             continue
         offset = 0 if isinstance(runners[sampler], Ladder) else log_masses[problem]
-        with worker(chosen[problem].model, runners[sampler], effort, target_error, timeout) as run:
+        with worker(portable(chosen[problem].model), runners[sampler], effort, target_error, timeout) as run:
             while unfinished(entry):
                 seed = len(entry.trials)
                 if progress is not None:
@@ -111,8 +118,8 @@ def benchmark(
                 trial = run(seed, count and seed == COUNTED_SEED)
                 entry = dataclasses.replace(entry, trials=(*entry.trials, trial._replace(log_z=trial.log_z - offset)))
                 result = result.with_entry(entry)
-                if checkpoint is not None:
-                    result.save(checkpoint)
+                if claim is not None:
+                    claim.attempt(result.save)
     return result
 
 
@@ -123,12 +130,38 @@ def machine() -> dict[str, Any]:
     return hardware | {"python": platform.python_version()} | versions()
 
 
+def _listed(values: Any) -> list[Any]:
+    """One value may stand for a list of one."""
+    several = isinstance(values, Iterable) and not isinstance(values, str) and getattr(values, "shape", None) != ()
+    return list(values) if several else [values]
+
+
+def _checked_samplers(samplers: Any) -> Any:
+    named = isinstance(samplers, Mapping)
+    samplers = samplers if named else _listed(samplers)
+    if named:
+        _check_names("samplers", samplers)
+    for choice in samplers.values() if named else samplers:
+        if not (callable(choice) or isinstance(choice, str | Mapping)):
+            raise InputError(
+                f"A sampler must be a name such as 'smc', a function or a dict of options, not {choice!r}."
+            )
+    return samplers
+
+
+def _check_names(kind: str, named: Mapping[Any, Any]) -> None:
+    for name in named:
+        if not isinstance(name, str):
+            raise InputError(f"Names of {kind} must be strings, not {name!r}.")
+
+
 def _chosen_problems(problems: Any, truth: float | Mapping[str, float] | None) -> dict[str, Problem]:
     if not isinstance(problems, Mapping):
         problems = problems if isinstance(problems, list | tuple) else [problems]
         if sum(not isinstance(problem, str) for problem in problems) > 1:
             raise InputError("Several models need names. Pass a dict, such as {'first': model, 'second': other}.")
         problems = {problem if isinstance(problem, str) else "model": problem for problem in problems}
+    _check_names("problems", problems)
     own = [name for name, problem in problems.items() if not isinstance(problem, str)]
     truths = truth if isinstance(truth, Mapping) else {} if truth is None else {own[0] if len(own) == 1 else "": truth}
     if not all(name in own and _is_finite_number(z) for name, z in truths.items()):
@@ -144,7 +177,7 @@ def _chosen_problems(problems: Any, truth: float | Mapping[str, float] | None) -
 
 
 def _is_finite_number(value: Any) -> bool:
-    return np.ndim(value) == 0 and np.asarray(value).dtype.kind in "fi" and math.isfinite(value)
+    return jnp.isscalar(value) and np.asarray(value).dtype.kind in "fi" and math.isfinite(value)
 
 
 def _log_prior_mass(model: Model, target_error: float) -> float:
@@ -159,10 +192,10 @@ def _conditions(result: Benchmark) -> dict[str, Any]:
     return {"target_error": result.target_error} | result.machine
 
 
-def _resumed(blank: Benchmark, path: Path) -> Benchmark:
+def _resumed(blank: Benchmark, path: Claim) -> Benchmark:
     """The stored runs, if they can stand in one table with those to come."""
     storage.check_destination(path)
-    if not path.exists():
+    if not os.path.exists(path):
         return blank
     stored = storage.load(path)
     if not isinstance(stored, Benchmark):
@@ -175,4 +208,4 @@ def _resumed(blank: Benchmark, path: Path) -> Benchmark:
         reason = f"was made with another model or other data for {changed[0]!r}"
     else:
         return dataclasses.replace(stored, truths=stored.truths | blank.truths, digests=stored.digests | blank.digests)
-    raise CheckpointError(f"The checkpoint {path} {reason}. It was left as it is: delete it, or use another path.")
+    raise CheckpointError(f"The checkpoint {path} {reason}. {LEFT}")
