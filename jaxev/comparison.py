@@ -1,7 +1,9 @@
 """The verb `compare`: which model do the data prefer?"""
 
+import contextlib
 import dataclasses
 import hashlib
+import itertools
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -13,11 +15,13 @@ from jaxev.errors import InputError
 from jaxev.evidences import joint_evidence, warn_if_unreliable
 from jaxev.model import terms
 from jaxev.model.model import Model
+from jaxev.model.names import Names, unmatched
 from jaxev.model.precision import arithmetic
+from jaxev.model.script import Script
 from jaxev.model.traced import TracedModel
 from jaxev.report.comparison import Comparison
 from jaxev.report.evidence import Evidence
-from jaxev.tempering.options import Options, check_positive
+from jaxev.tempering.options import Options, check_flag, check_positive
 
 
 def compare(
@@ -25,6 +29,8 @@ def compare(
     prior_probabilities: Mapping[str, float] | None = None,
     seed: int = 0,
     target_error: float = 0.05,
+    *,
+    same_data: bool = False,
     **options: Any,
 ) -> Comparison:
     """Bayes factors, odds and posterior probabilities of models of the same data.
@@ -37,26 +43,69 @@ def compare(
         By name; they need not sum to one. The default is equal.
     target_error
         For every log Bayes factor between two `Model`s.
+    same_data
+        Vouch that the models describe the same data, although their datasets' names say otherwise.
     options
         Those of `evidence`. A budget covers all the models together, and `checkpoint` names a folder, which gets one
         file for each.
     """
     chosen = Options.of(seed=seed, target_error=target_error, **options)
-    deadline = campaign.deadline_of(chosen)
-    priors = _checked_priors(models, prior_probabilities)
-    found = {name: entry for name, entry in models.items() if isinstance(entry, Evidence)}
-    gaussians, spent = {}, 0
-    with arithmetic(chosen.precision):
-        waiting = {name: TracedModel(entry) for name, entry in models.items() if not isinstance(entry, Evidence)}
-        for index, (name, traced) in enumerate(waiting.items()):
-            sharers, now = len(waiting) - index, time.monotonic()
-            own = _options_for(name, chosen, spent, sharers, lambda done, index=index: (index + done) / len(waiting))  # type: ignore[misc]
-            found[name] = joint_evidence(traced, own, now + (deadline - now) / sharers)
-            gaussians[name] = approximate(traced, traced.model.datasets, seed)
-            spent += found[name].evaluations
-    result = Comparison({name: found[name] for name in models}, gaussians, priors)
+    result = comparison(models, prior_probabilities, same_data, chosen, {})
     warn_if_unreliable(result.warnings)
     return result
+
+
+def comparison(
+    models: Mapping[str, Model | Evidence],
+    prior_probabilities: Mapping[str, float] | None,
+    same_data: bool,
+    options: Options,
+    scripts: Mapping[str, Script],
+) -> Comparison:
+    """`compare` without a Python warning. A model that comes from a script runs among that script's modules."""
+
+    def surroundings(name: str) -> contextlib.AbstractContextManager[None]:
+        return scripts[name].active() if name in scripts else contextlib.nullcontext()
+
+    deadline = campaign.deadline_of(options)
+    priors = _checked_priors(models, prior_probabilities)
+    check_flag("same_data", same_data)
+    found = {name: entry for name, entry in models.items() if isinstance(entry, Evidence)}
+    waiting, gaussians, spent = {}, {}, 0
+    with arithmetic(options.precision):
+        for name, entry in models.items():
+            if not isinstance(entry, Evidence):
+                with surroundings(name):
+                    waiting[name] = TracedModel(entry)
+        if not same_data:
+            _check_data(models)
+        for index, (name, traced) in enumerate(waiting.items()):
+            sharers, now = len(waiting) - index, time.monotonic()
+            own = _options_for(name, options, spent, sharers, lambda done, index=index: (index + done) / len(waiting))  # type: ignore[misc]
+            with surroundings(name):
+                found[name] = joint_evidence(traced, own, now + (deadline - now) / sharers)
+                gaussians[name] = approximate(traced, traced.model.datasets, options.seed)
+            spent += found[name].evaluations
+    return Comparison({name: found[name] for name in models}, gaussians, priors)
+
+
+def _check_data(models: Mapping[str, Model | Evidence]) -> None:
+    for (name, first), (other, second) in itertools.combinations(models.items(), 2):
+        if odd := unmatched(_names(first, second), _names(second, first)):
+            raise InputError(
+                f"{name!r} and {other!r} describe different data: only one of them has {terms.listing(odd)}. A Bayes "
+                "factor needs the same data under both, so give them the same datasets. If only the names differ, "
+                "pass same_data=True (--same-data)."
+            )
+
+
+def _names(entry: Model | Evidence, rival: Model | Evidence) -> Names:
+    if isinstance(entry, Model):
+        return Names.of(entry)
+    # The evidences of one call of `consistency` share their settings, and there each name means other data.
+    if isinstance(rival, Evidence) and rival.settings is entry.settings:
+        return Names(dict.fromkeys(entry.datasets), vague=frozenset())
+    return Names(dict.fromkeys(entry.datasets), may_be_groups=True)
 
 
 def _checked_priors(models: Any, priors: Mapping[str, float] | None) -> dict[str, float]:

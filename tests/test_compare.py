@@ -1,8 +1,11 @@
+import dataclasses
 import math
 
+import numpyro
 import numpyro.distributions as dist
 import pytest
 from jax.scipy.stats import norm
+from results import A, B, comparison, joint, measurements
 from scipy import stats
 
 import jaxev
@@ -64,3 +67,84 @@ def test_overwhelming_odds_do_not_overflow():
 def test_bad_requests_are_refused(names, priors, message):
     with pytest.raises(jaxev.InputError, match=message):
         jaxev.compare({name: model(1.0) for name in names}, priors)
+
+
+def named(*names):
+    return jaxev.Model({"x": 0.0}, dict.fromkeys(names, lambda p: p["x"]))
+
+
+def sites(*names, factor=False):
+    def function():
+        for name in names:
+            numpyro.sample(name, dist.Normal(), obs=0.0)
+        if factor:
+            numpyro.factor("penalty", -1.0)
+
+    return jaxev.Model.from_numpyro(function)
+
+
+def finished(*names):
+    return dataclasses.replace(joint(), datasets=names, settings=dict(joint().settings))
+
+
+@pytest.fixture
+def unsampled(monkeypatch):
+    """The models that `compare` asked the engine for."""
+    asked = []
+    monkeypatch.setattr("jaxev.comparison.joint_evidence", lambda traced, *_: (asked.append(traced), joint())[1])
+    monkeypatch.setattr("jaxev.comparison.approximate", lambda *_: measurements().laplace(A, B))
+    return asked
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        lambda: (measurements().evidence(A), measurements().evidence(A, B)),
+        lambda: (measurements().evidence(A), measurements().evidence(B)),
+        lambda: (finished("a", "b"), finished("a", "c")),
+        lambda: (finished("a"), named("a", "b")),
+        lambda: (named("a"), named("b", "c")),
+        lambda: (named("likelihood"), named("likelihood", "b")),
+        lambda: (sites("y"), sites("y", "z")),
+        lambda: (sites("a", "b", factor=True), named("a")),
+        lambda: (named("a", "b").group({"all": ["a", "b"]}), named("a", "b", "c")),
+        lambda: (named("a", "b").group({"all": ["a", "b"]}), named("a").group({"all": ["a"]})),
+        lambda: (joint(), dataclasses.replace(joint(), datasets=("y",))),
+    ],
+)
+def test_other_data_are_refused_before_any_run_unless_the_user_vouches(pair, unsampled):
+    for order in pair(), pair()[::-1]:
+        models = dict(zip("pq", order, strict=True))
+        with pytest.raises(jaxev.InputError, match=r"different data.*same_data=True"):
+            jaxev.compare(models)
+    assert unsampled == []
+    assert jaxev.compare(models, same_data=True).reliable
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        lambda: (named("a", "b"), finished("b", "a")),
+        lambda: (named("likelihood"), named("a", "b")),
+        lambda: (finished("likelihood"), finished("a")),
+        lambda: (sites("flux"), named("a", "b")),
+        lambda: (finished("y"), named("a")),
+        lambda: (sites("y", factor=True), sites("y")),
+        lambda: (sites("y", factor=True), finished("a", "b")),
+        lambda: (sites("a", factor=True), named("a", "b")),
+        lambda: (named("a", "b", "c").group({"ab": ["a", "b"]}), named("a", "b", "c")),
+        lambda: (named("a", "b", "c").group({"ab": ["a", "b"]}), named("ab", "c")),
+        lambda: (named("a", "b").group({"a": ["a", "b"]}), named("a", "b")),
+        lambda: (named("a", "b").group({"p": ["a", "b"]}), named("a", "b").group({"q": ["a", "b"]})),
+        lambda: (finished("ab", "c"), finished("a", "b", "c")),
+    ],
+)
+def test_other_names_for_what_may_be_the_same_data_are_accepted(pair, unsampled):
+    for order in pair(), pair()[::-1]:
+        assert jaxev.compare(dict(zip("pq", order, strict=True))).reliable
+
+
+def test_the_notes_name_the_reference_and_any_difference_in_the_datasets():
+    assert "relative to" in str(comparison())
+    assert "names differ" not in str(comparison())
+    assert "p has ab; q has a + b" in str(jaxev.compare({"p": finished("ab"), "q": finished("a", "b")}))

@@ -1,7 +1,8 @@
-"""The choice of kernel, and the shortcut for expensive likelihoods."""
+"""The choice of kernel, the shortcut for expensive likelihoods, and options of the wrong type."""
 
 import blackjax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 import pytest
 from scipy import stats
@@ -62,8 +63,49 @@ def test_the_shortcut_needs_no_gradient():
         ({"kernel": "gibbs"}, "one of hmc, nuts"),
         ({"expensive": True, "reference": "prior"}, "its own ladder"),
         ({"devices": 2}, r"jax.devices\(\)"),
+        ({"progress": True}, "progress must be a function"),
+        ({"progress": lambda done: None}, "progress must be a function"),
+        ({"checkpoint": True}, "checkpoint must be a path"),
+        ({"checkpoint": ""}, "checkpoint must be a path"),
+        ({"expensive": "no"}, "True or False"),
+        ({"seed": True}, "whole number"),
+        ({"max_seconds": True}, "positive number"),
+        ({"max_evaluations": 10**400}, "positive number"),
+        ({"target_error": "0.1"}, "positive number"),
+        ({"betas": "abc"}, "rise from 0 to 1"),
+        ({"betas": [0, [0.5], 1]}, "rise from 0 to 1"),
+        ({"betas": {0, 0.5, 1}}, "rise from 0 to 1"),
+        ({"reference": np.ones(2)}, "'fitted' or 'prior'"),
+        ({"precision": np.float32}, "'float64' or 'float32'"),
+        ({"kernel": np.ones(2)}, "one of hmc"),
+        ({"kernel": jaxev.Kernel("hmc")}, "needs the functions"),
+        ({"kernel": jaxev.Kernel(barker, 60)}, "between 0 and 1"),
     ],
 )
 def test_a_bad_option_names_the_cure(options, message):
     with pytest.raises(jaxev.InputError, match=message):
         jaxev.evidence(jaxev.Model({"x": dist.Normal()}, lambda p: jnp.sin(p["x"])), **options)
+
+
+@pytest.mark.parametrize(
+    ("verb", "options", "message"),
+    [
+        ("laplace", {"seed": "1"}, "whole number"),
+        ("laplace", {"seed": 1.5}, "whole number"),
+        ("compare", {"same_data": "no"}, "True or False"),
+        ("benchmark", {"count": "no"}, "True or False"),
+        ("benchmark", {"progress": True}, "progress must be a function"),
+        ("benchmark", {"checkpoint": True}, "must be a path"),
+        ("benchmark", {"timeout": True}, "positive number"),
+        ("benchmark", {"efforts": None}, "positive number"),
+        ("benchmark", {"efforts": [[1]]}, "positive number"),
+        ("benchmark", {"samplers": None}, "A sampler must be"),
+        ("benchmark", {"samplers": {"mine": ["smc"]}}, "A sampler must be"),
+        ("benchmark", {"samplers": {1: "smc"}}, "must be strings"),
+        ("benchmark", {"truth": [1, [2]]}, "truth must be"),
+    ],
+)
+def test_the_other_verbs_check_their_options_too(verb, options, message):
+    model = jaxev.Model({"x": 0.0}, lambda p: p["x"])
+    with pytest.raises(jaxev.InputError, match=message):
+        getattr(jaxev, verb)({"a": model, "b": model} if verb == "compare" else model, **options)

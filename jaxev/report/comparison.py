@@ -118,9 +118,12 @@ class Comparison(Result):
             for name, z in self.evidences.items()
         ]
         priors = ", ".join(f"{name}: {probability:.3g}" for name, probability in self.prior_probabilities.items())
-        notes = [f"log B and the odds are against {best}. Prior probabilities: {priors}."]
+        notes = [f"log B and the odds are relative to {best}. Prior probabilities: {priors}."]
         notes += [f"* The Gaussian figure is not to be trusted for {', '.join(doubtful)}."] * bool(doubtful)
         notes += ["Every model must describe the same data, with its likelihood's constants included."]
+        if len({frozenset(z.datasets) for z in self.evidences.values()}) > 1:
+            named = "; ".join(f"{name} has {' + '.join(z.datasets)}" for name, z in self.evidences.items())
+            notes += [f"The datasets' names differ: {named}."]
         notes += dict.fromkeys(note for z in self.evidences.values() for note in z.notes)
         columns = ["model", "log Z", "log B", "Gaussian", "odds", "probability", "Gaussian"]
         return Report("Which model do the data prefer?", columns, rows, [self.verdict, "", *notes])
