@@ -1,5 +1,6 @@
 """The command line. JAX is imported only once a command runs, so that --help answers at once."""
 
+import contextlib
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,11 +8,12 @@ import typer
 
 import jaxev
 from jaxev.errors import InputError
-from jaxev.terminal import Outlets, load_model, model_or_evidence, run_model_file, working
+from jaxev.terminal import Outlets, working
 
 app = typer.Typer(
     help="Bayesian evidence in JAX: do my datasets agree, and which model do they prefer?",
-    epilog="Exit status: 0 for a reliable result, 2 for bad input, 3 for an unreliable result.",
+    epilog="Exit status: 0 for a reliable result, 2 for bad input, 3 for an unreliable result, 4 for a reliable one "
+    "that was printed but not saved.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -54,7 +56,12 @@ def _options(
 ) -> dict[str, Any]:
     import jax
 
-    limits = {"checkpoint": checkpoint, "max_seconds": seconds, "max_evaluations": evaluations}
+    # A model's file may change the working directory.
+    limits = {
+        "checkpoint": checkpoint and checkpoint.absolute(),
+        "max_seconds": seconds,
+        "max_evaluations": evaluations,
+    }
     return limits | {"kernel": kernel, "expensive": expensive, "devices": jax.devices() if shard else ()}
 
 
@@ -76,9 +83,14 @@ def _model_command(verb: str, summary: str) -> None:
     ) -> None:
         outlets = Outlets(as_json, output, plot)
         with working(checkpoint) as progress:
+            from jaxev.model.script import Script
+
             outlets.check(checkpoint)
             options = _options(checkpoint, max_seconds, max_evaluations, kernel, expensive, shard)
-            result = getattr(jaxev, verb)(load_model(file), seed, target_error, progress=progress, **options)
+            compute, script = getattr(jaxev, verb), Script(file)
+            model = script.run()["model"]
+            with script.active():
+                result = compute(model, seed, target_error, progress=progress, **options)
         outlets.deliver(result)
 
 
@@ -97,6 +109,9 @@ def compare(
     prior: Annotated[
         list[float] | None, typer.Option(help="A prior probability; give one for each file, in order.")
     ] = None,
+    same_data: Annotated[
+        bool, typer.Option("--same-data", help="Vouch that the data are the same, although their names differ.")
+    ] = False,
     as_json: Json = False,
     output: Output = None,
     plot: Plot = None,
@@ -112,16 +127,30 @@ def compare(
     """Ask which model the data prefer."""
     outlets = Outlets(as_json, output, plot)
     with working(checkpoint) as progress:
+        from jaxev.comparison import comparison
+        from jaxev.model.script import Script
+        from jaxev.tempering.options import Options
+
         outlets.check(checkpoint, *files)
         stems = [file.stem for file in files]
         names = stems if len(set(stems)) == len(files) else [str(file) for file in files]
         if len(set(names)) < max(len(files), 2) or len(prior or files) != len(files):
             raise InputError("Give two or more different files, and either no --prior or one for each.")
-        models = {name: model_or_evidence(file) for name, file in zip(names, files, strict=True)}
+        named = dict(zip(names, files, strict=True))
+        scripts = {name: Script(file) for name, file in named.items() if file.suffix == ".py"}
+        models = {name: scripts[name].run()["model"] if name in scripts else _evidence(named[name]) for name in names}
         priors = dict(zip(names, prior, strict=True)) if prior else None
         options = _options(checkpoint, max_seconds, max_evaluations, kernel, expensive, shard)
-        result = jaxev.compare(models, priors, seed, target_error, progress=progress, **options)
+        chosen = Options(seed, target_error, progress=progress, **options)
+        result = comparison(models, priors, same_data, chosen, scripts)
     outlets.deliver(result)
+
+
+def _evidence(file: Path) -> Any:
+    result = jaxev.load(file)
+    if not isinstance(result, jaxev.Evidence):
+        raise InputError(f"{file} holds a {type(result).__name__}. Give a result of `jaxev evidence`, or a .py file.")
+    return result
 
 
 @app.command()
@@ -150,9 +179,11 @@ def benchmark(
     with working(checkpoint) as progress:
         from jaxev.benchmark import race
         from jaxev.benchmark.samplers import SAMPLERS
+        from jaxev.model.script import Script
 
         outlets.check(checkpoint)
-        names = run_model_file(file) if file else {}
+        script = Script(file) if file else None
+        names = script.run() if script else {}
         problems = {name: name for name in problem or (() if file else race.DEFAULT_PROBLEMS)}
         problems = ({file.stem: names["model"]} if file else {}) | problems
         own = names.get("samplers", {})
@@ -166,11 +197,11 @@ def benchmark(
             "efforts": effort or [1],
             "timeout": timeout,
             "count": count,
+            "checkpoint": checkpoint and checkpoint.absolute(),
             "progress": progress,
         }
-        result = race.benchmark(
-            problems, samplers, truth=names.get("truth"), target_error=target_error, checkpoint=checkpoint, **options
-        )
+        with script.active() if script else contextlib.nullcontext():
+            result = race.benchmark(problems, samplers, truth=names.get("truth"), target_error=target_error, **options)
     outlets.deliver(result)
 
 

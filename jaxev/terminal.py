@@ -1,14 +1,12 @@
-"""What the commands share: reading a model's file, showing progress and errors, and delivering a result."""
+"""What the commands share: showing progress and errors, and delivering a result."""
 
 import contextlib
 import json
 import os
-import runpy
 import sys
-import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +15,12 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-import jaxev
 from jaxev.errors import InputError, JaxevWarning
+from jaxev.report.files import Claim
 from jaxev.report.result import plots
+from jaxev.report.standing import Standing
 
-BAD_INPUT, UNRELIABLE, INTERRUPTED = 2, 3, 130
+BAD_INPUT, UNRELIABLE, UNSAVED, INTERRUPTED = 2, 3, 4, 130
 CACHE_BYTES = 2**29
 
 
@@ -33,9 +32,10 @@ class Outlets:
     output: Path | None
     plot: Path | None
     as_latex: bool = False
+    _claims: dict[Path, Claim] = field(default_factory=dict)
 
     def check(self, *in_use: Path | None) -> None:
-        """Refuse, before the run, whatever would fail after it."""
+        """Refuse, before the run, whatever would fail after it, and note what the paths hold."""
         from jaxev.report import storage
 
         taken = {os.path.realpath(path) for path in in_use if path}
@@ -50,18 +50,20 @@ class Outlets:
                 plots("canvas").check_destination(self.plot)
             except ModuleNotFoundError as error:
                 raise InputError(f"Cannot draw {self.plot}. {error}") from error
+        self._claims.update({path: Claim(path) for path in (self.output, self.plot) if path})
 
     def deliver(self, result: Any) -> None:
+        def draw(path: Claim) -> None:
+            plots("canvas").save(result.plot(), path, Standing.of(result))
+
+        writers = {self.output: result.save, self.plot: draw}
         try:
             with working():
-                if self.output:
-                    result.save(self.output)
-                if self.plot:
-                    plots("canvas").save(result.plot(), self.plot)
-        finally:  # a full disk must not cost the figures too
+                saved = [claim.attempt(writers[path]) for path, claim in self._claims.items()]
+        finally:  # nothing that befalls a file may cost the figures too
             self._print(result)
-        if not result.reliable:
-            raise typer.Exit(UNRELIABLE)
+        if not (result.reliable and all(saved)):
+            raise typer.Exit(UNSAVED if result.reliable else UNRELIABLE)
 
     def _print(self, result: Any) -> None:
         if self.as_json:
@@ -88,6 +90,7 @@ def working(checkpoint: Path | None = None) -> Iterator[Callable[[str, float], N
             bar if errors.is_terminal else contextlib.nullcontext(),
         ):
             warnings.filterwarnings("ignore", "This result is not reliable", JaxevWarning)  # the report says so
+            warnings.filterwarnings("always", "Not saved", JaxevWarning)
             warnings.showwarning = lambda message, *_, **__: errors.print(f"Warning: {message}")
             _configure_jax()
             yield lambda label, done: bar.update(task, description=label, completed=done)
@@ -108,35 +111,3 @@ def _configure_jax() -> None:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("jaxev") / "compiled"))
         jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
-
-
-def model_or_evidence(file: Path) -> Any:
-    if file.suffix == ".py":
-        return load_model(file)
-    result = jaxev.load(file)
-    if not isinstance(result, jaxev.Evidence):
-        raise InputError(f"{file} holds a {type(result).__name__}. Give a result of `jaxev evidence`, or a .py file.")
-    return result
-
-
-def load_model(file: Path) -> Any:
-    return run_model_file(file)["model"]
-
-
-def run_model_file(file: Path) -> dict[str, Any]:
-    """The names that a file defines, `model` among them. It runs as a script would, and can import its neighbours."""
-    if not file.is_file():
-        raise InputError(f"There is no file {file}. Give the path of a Python file that defines `model`.")
-    if file.suffix in (".npz", ".csv", ".json", ".ipynb"):
-        cure = "`jaxev show` prints a saved result." if file.suffix == ".npz" else "Read it from a .py file."
-        raise InputError(f"{file} is not a Python script that defines `model`. {cure}")
-    sys.path.insert(0, str(file.resolve().parent))
-    try:
-        names = runpy.run_path(str(file), run_name="jaxev_model")
-    except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
-        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-        raise InputError(f"{file}{f', line {lines[-1]}' if lines else ''}: {kind}{error}") from error
-    if not isinstance(names.get("model"), jaxev.Model):
-        raise InputError(f"{file} must define `model` at its top level: model = jaxev.Model(prior, likelihood).")
-    return names

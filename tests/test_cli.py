@@ -4,9 +4,11 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
+from results import A, B, fill_the_disk, joint, measurements, unreliable, without_estimate
 from scipy import stats
 from typer.testing import CliRunner
 
@@ -96,6 +98,58 @@ def test_bad_input_exits_with_2_and_one_message(file, text, message):
 
 def test_a_missing_file_exits_with_2():
     assert run("evidence", "missing.py").exit_code == 2
+
+
+def test_compare_refuses_other_data_unless_the_user_vouches(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    measurements().evidence(A).save("a.npz")
+    measurements().evidence(A, B).save("both.npz")
+    refused = run("compare", "a.npz", "both.npz")
+    assert (refused.exit_code, refused.stdout, "--same-data" in refused.stderr) == (2, "", True)
+    assert run("compare", "a.npz", "both.npz", "--same-data").exit_code == 0
+
+
+@pytest.fixture
+def finishing(file, tmp_path, monkeypatch):
+    """Runs a command that saves and draws this result, after whatever happens `meanwhile`."""
+    monkeypatch.chdir(tmp_path)
+
+    def command(result, meanwhile=lambda: None):
+        monkeypatch.setattr("jaxev.evidences.evidence", lambda *_, **__: (meanwhile(), result)[1])
+        return run("evidence", file(), "--output", "z.npz", "--plot", "z.svg")
+
+    return command
+
+
+def saved():
+    return [Path(name).read_bytes() for name in ("z.npz", "z.svg")]
+
+
+def test_a_poorer_result_is_printed_and_replaces_neither_file(finishing):
+    assert finishing(unreliable()).exit_code == 3
+    for poorer in without_estimate(), unreliable():
+        before, outcome = saved(), finishing(poorer)
+        assert (outcome.exit_code, outcome.stdout.strip(), saved()) == (3, str(poorer), before)
+        assert outcome.stderr.count("does not replace") == 2
+        assert finishing(joint()).exit_code == 0
+
+
+def test_files_that_another_job_wrote_during_the_run_are_left(finishing):
+    theirs = []
+
+    def other_job():
+        measurements().save("z.npz")
+        Path("z.svg").write_text("jaxev --plot")
+        theirs.extend(saved())
+
+    outcome = finishing(joint(), other_job)
+    assert (outcome.exit_code, outcome.stdout.strip(), saved()) == (4, str(joint()), theirs)
+    assert outcome.stderr.count("during this run") == 2
+
+
+def test_a_full_disk_does_not_cost_the_printed_result(finishing, monkeypatch):
+    outcome = finishing(joint(), lambda: fill_the_disk(monkeypatch))
+    assert (outcome.exit_code, outcome.stdout.strip(), outcome.stderr.count("No space")) == (4, str(joint()), 2)
 
 
 def test_ctrl_c_saves_and_the_same_command_resumes(file, tmp_path):
