@@ -30,9 +30,18 @@ class Sample(NamedTuple):
         ratio = self.log_target - mixture.log_density(self.y)
         return xp.pi / 2 * self.mean(abs(ratio - self.mean(ratio))) ** 2
 
-    def lacks(self, index: Array, component: Component, mass: Array) -> Array:
-        """Whether a component, which has this mass in the sample, covers a mode that the sample never reached."""
-        return ~self.complete & (index > 0) & (mass < 0.3 * xp.exp(component.log_weight))
+    def lacks(self, index: Array, component: Component, share: Array) -> Array:
+        """Whether a component, which has this share of each point, covers a mode that the sample never reached.
+
+        Its heavy tail does not count: that of a far greater mode can outweigh the whole of the sample's own.
+        """
+
+        def is_thin() -> Array:
+            heavy = component.radial(squared_length(component.whiten(self.y)))[2]
+            return self.mean(share * (1 - heavy)) < 0.3 * xp.exp(component.log_weight)
+
+        incomplete = xp.logical_not(self.complete) & (index > 0)
+        return branch(incomplete, is_thin, lambda: incomplete)
 
     def split(self) -> tuple["Sample", "Sample"]:
         """Two groups to fit with, and the rest to judge with."""
@@ -95,8 +104,8 @@ def refine(mixture: Mixture, sample: Sample, steps: Array | int) -> Mixture:
         total = old.log_density(sample.y)
 
         def visit(k: Array, component: Component, carry: tuple[Mixture, Array]) -> tuple[Mixture, Array]:
-            weight = sample.weight * xp.exp(component.log_density(sample.y) - total) / sample.weight.sum()
-            unseen = sample.lacks(k, component, weight.sum())
+            share = xp.exp(component.log_density(sample.y) - total)
+            weight, unseen = sample.weight * share / sample.weight.sum(), sample.lacks(k, component, share)
             refined = branch(unseen, lambda: component, lambda: _refined(component, sample.y, weight))
             return carry[0].put(k, refined), put(carry[1], k, unseen)
 
@@ -153,22 +162,25 @@ def _newborn(mixture: Mixture, sample: Sample, chance: Array) -> Component:
 def prune(mixture: Mixture, sample: Sample) -> Mixture:
     """Drop components that hold no mass, or whose points the others cover nearly as well."""
 
-    def visit(back: Array, carry: tuple[Mixture, Array]) -> tuple[Mixture, Array]:
-        kept, total = carry
+    def visit(back: Array, carry: tuple[Mixture, Array, Array]) -> tuple[Mixture, Array, Array]:
+        kept, total, any_unseen = carry
         index = mixture.size - 1 - back
         component = kept.at(index)
         share = xp.exp(component.log_density(sample.y) - total)
         mass, thinning = sample.mean(share), -xp.log1p(-xp.minimum(share, 1 - 1e-6))
         loss = sample.mean(thinning) + xp.log1p(-xp.exp(component.log_weight))
         covered = (loss < 0.02) & (sample.mean(share * thinning) < 1.5 * mass)
-        seen = ~sample.lacks(index, component, mass)
+        # An unseen component that took the first place would be fitted to the sample next time.
+        unseen = sample.lacks(index, component, share) | (any_unseen & (index == 0))
 
         def without() -> tuple[Mixture, Array]:
             return kept.remove(index), kept.remove(index).log_density(sample.y)
 
-        return branch((kept.size > 1) & seen & (covered | (mass < NEGLIGIBLE_WEIGHT)), without, lambda: carry)
+        needless = (kept.size > 1) & ~unseen & (covered | (mass < NEGLIGIBLE_WEIGHT))
+        return *branch(needless, without, lambda: (kept, total)), any_unseen | unseen
 
-    return repeat(xp.where(mixture.size > 1, mixture.size, 0), visit, (mixture, mixture.log_density(sample.y)))[0]
+    start = mixture, mixture.log_density(sample.y), xp.array(False)
+    return repeat(xp.where(mixture.size > 1, mixture.size, 0), visit, start)[0]
 
 
 def match_scores(component: Component, x: Array, gradient: Array, weight: Array) -> Component:
