@@ -28,6 +28,8 @@ _HOMES = {
     "Comparison": "report.comparison",
     "compare": "comparison",
     "fresh_state": "differentiable",
+    "gradient": "gradients",
+    "Gradient": "gradients",
     "log_r": "differentiable",
     "log_z": "differentiable",
     "Ratio": "report.ratio",

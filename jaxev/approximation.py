@@ -2,8 +2,9 @@
 
 import warnings
 
+from jaxev.budget import Budget, BudgetSpent
 from jaxev.errors import JaxevWarning
-from jaxev.gaussian.laplace import fit_gaussian
+from jaxev.gaussian.laplace import failure, fit_gaussian
 from jaxev.model.model import Model
 from jaxev.model.precision import arithmetic
 from jaxev.model.traced import TracedModel
@@ -20,15 +21,21 @@ def laplace(model: Model, seed: int = 0) -> Laplace:
     """
     check_seed(seed)
     with arithmetic():
-        result = approximate(TracedModel(model), model.datasets, int(seed))
+        result = approximate(TracedModel(model), model.datasets, int(seed), Budget())
     if not result.reliable:
         warnings.warn(" ".join(result.warnings), JaxevWarning, stacklevel=2)
     return result
 
 
 def approximate(
-    traced: TracedModel, datasets: tuple[str, ...], seed: int, log_prior_mass: float | None = None
+    traced: TracedModel, datasets: tuple[str, ...], seed: int, budget: Budget, log_prior_mass: float | None = None
 ) -> Laplace:
     """`laplace` for some of the datasets, in the precision of the caller, without a Python warning."""
-    fit = fit_gaussian(traced, datasets, seed, log_prior_mass)
+    budget.calls_python = traced.calls_python
+    try:
+        with budget:
+            budget.check()
+            fit = fit_gaussian(traced, datasets, seed, log_prior_mass)
+    except BudgetSpent:
+        fit = failure(traced, "The budget ran out before the Gaussian estimate. Raise max_seconds or max_evaluations.")
     return Laplace(**vars(fit), datasets=datasets, settings={"seed": int(seed), "versions": versions()})

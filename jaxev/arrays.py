@@ -14,6 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxev import budget
+
 Array = Any  # of NumPy or of JAX
 Tree = TypeVar("Tree")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -24,6 +26,9 @@ KEY_KIND = "philox4x32"  # compiles three times faster than JAX's default genera
 COMPILER_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 if jax.__version_info__ < (0, 11):
     COMPILER_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+
+# For code that runs too briefly to repay optimising it.
+HASTY = COMPILER_OPTIONS | {"xla_backend_optimization_level": 0}
 
 _HOST = ContextVar("host", default=False)
 is_host = _HOST.get
@@ -57,7 +62,7 @@ def compiled(function: Function) -> Function:
         if not is_host():
             return function(*args)
         with on_host(False):
-            return jax.tree.map(np.asarray, jax.block_until_ready(jitted(*args)))
+            return jax.tree.map(np.asarray, budget.run(jitted, *args))
 
     return cast(Function, call)
 
@@ -153,6 +158,10 @@ def _or_nan(name: str, matrix: Array) -> Array:
 
 cholesky = functools.partial(_or_nan, "cholesky")
 inverse = functools.partial(_or_nan, "inv")
+
+
+def new_key(seed: int) -> jax.Array:
+    return jax.random.key(seed, impl=KEY_KIND)
 
 
 # A key is two raw words, which a checkpoint can hold and either library can seed itself from.

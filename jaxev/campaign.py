@@ -1,14 +1,16 @@
 """The runs behind one call of a verb, under one budget and one checkpoint."""
 
-import math
+import contextlib
 import time
 from collections.abc import Mapping
 
 import numpy as np
 
 from jaxev.arrays import epsilon
+from jaxev.budget import Budget, BudgetSpent
 from jaxev.checkpoint import Checkpoint, Subset
 from jaxev.errors import InputError
+from jaxev.model.faults import explain_fault
 from jaxev.model.traced import TracedModel
 from jaxev.tempering import devices, driver
 from jaxev.tempering.integration import standard_error
@@ -19,25 +21,23 @@ from jaxev.tempering.state import Goal, Run, Stage, new_run
 Wishes = Mapping[Subset, tuple[float, float]]
 
 
-def carry_out(traced: TracedModel, wishes: Wishes, options: Options, deadline: float) -> dict[Subset, Run]:
+def carry_out(traced: TracedModel, wishes: Wishes, options: Options, budget: Budget) -> dict[Subset, Run]:
     """A run for each subset that depends on a free parameter, done or as far as the budget took it."""
     checkpoint = None if options.checkpoint is None else Checkpoint(traced, options)
-    runs = {} if checkpoint is None else checkpoint.load()
     wanted = [subset for subset in wishes if traced.needs(subset)]
-    for subset in wanted:
-        runs[subset] = _aimed(runs[subset] if subset in runs else _fresh(traced, subset, options), *wishes[subset])
+    runs = {subset: _fresh(traced, subset, options) for subset in wanted}
 
     def late(limit: float, run: Run) -> bool:
         return devices.agreed(run.plan.devices, time.monotonic() > limit, run.chains.x)
 
     def advance(subset: Subset, sharers: int) -> None:
         """Work on one run with its share of what is left."""
-        run, now = runs[subset], time.monotonic()
-        budget = default_budget(wishes[subset][0])
+        run, deadline = runs[subset], budget.share(sharers, None).deadline
+        allowed = default_budget(wishes[subset][0])
         if options.max_evaluations is not None:
-            budget = run.evaluations + (options.max_evaluations - sum(runs[s].evaluations for s in wanted)) / sharers
-        run = run._replace(goal=run.goal._replace(max_evaluations=np.array(budget, float)))
-        for latest in driver.steps(traced.target(subset), run) if not late(deadline, run) else ():
+            allowed = run.evaluations + (options.max_evaluations - sum(runs[s].evaluations for s in wanted)) / sharers
+        run = _aimed(run, *wishes[subset], allowed)
+        for latest in driver.steps(traced.target(subset), run) if not late(budget.deadline, run) else ():
             runs[subset] = latest
             _refuse_faults(traced, subset, runs[subset])
             if checkpoint is not None:
@@ -46,28 +46,31 @@ def carry_out(traced: TracedModel, wishes: Wishes, options: Options, deadline: f
                 options.progress(
                     " + ".join(subset) or "the constraint", np.mean([_share_done(runs[s]) for s in wanted]).item()
                 )
-            if late(now + (deadline - now) / sharers, latest) and latest.stage != Stage.JUDGE:
+            if late(deadline, latest) and latest.stage != Stage.JUDGE:
                 break
-        if checkpoint is not None:
+        if checkpoint is not None and runs[subset].evaluations:
             checkpoint.probe(subset, runs[subset])
 
+    # Hosts must all stop at the same step, so they heed the budget only between steps.
+    in_force = Budget() if devices.span_hosts(tuple(options.devices)) else budget
+    loaded = False
     try:
-        # Each run has an equal share first; those that need more then divide what the others left.
-        for _ in range(2):
-            unfinished = [subset for subset in wanted if runs[subset].stage != Stage.DONE]
-            for index, subset in enumerate(unfinished):
-                advance(subset, len(unfinished) - index)
+        with contextlib.suppress(BudgetSpent), in_force:
+            runs |= {} if checkpoint is None else checkpoint.load()
+            runs |= {subset: _aimed(runs[subset], *wishes[subset], 0) for subset in wanted}
+            loaded, budget.max_calls = True, budget.max_calls - sum(runs[subset].evaluations for subset in wanted)
+            # Each run has an equal share first; those that need more then divide what the others left.
+            for _ in range(2):
+                unfinished = [subset for subset in wanted if runs[subset].stage != Stage.DONE]
+                for index, subset in enumerate(unfinished):
+                    advance(subset, len(unfinished) - index)
     except KeyboardInterrupt:
-        if checkpoint is not None:
+        if checkpoint is not None and loaded:
             checkpoint.save(runs)
         raise
-    if checkpoint is not None:
+    if checkpoint is not None and loaded:
         checkpoint.save(runs)
     return {subset: runs[subset] for subset in wanted}
-
-
-def deadline_of(options: Options) -> float:
-    return time.monotonic() + (options.max_seconds or math.inf)
 
 
 def _fresh(traced: TracedModel, subset: Subset, options: Options) -> Run:
@@ -78,19 +81,17 @@ def _fresh(traced: TracedModel, subset: Subset, options: Options) -> Run:
     )
 
 
-def _aimed(run: Run, error: float, effective_samples: float) -> Run:
+def _aimed(run: Run, error: float, effective_samples: float, max_evaluations: float) -> Run:
     """The run with this goal. A finished run that had an easier one is judged again."""
     harder = error < run.goal.error or effective_samples > run.goal.effective_samples
     if harder and run.stage == Stage.DONE and run.judged > 0:
         run = run._replace(stage=np.array(int(Stage.JUDGE)))
-    return run._replace(
-        goal=run.goal._replace(error=np.array(error, float), effective_samples=np.array(effective_samples, float))
-    )
+    return run._replace(goal=Goal(*np.array([error, effective_samples, max_evaluations], float)))
 
 
 def _refuse_faults(traced: TracedModel, subset: Subset, run: Run) -> None:
     if run.fault.found:
-        raise traced.explain_fault(run.fault.x, run.reference.chart, subset)
+        raise explain_fault(traced, run.fault.x, run.reference.chart, subset)
     size = abs(run.round.anchor.log_like)
     if 4 * epsilon() * size > run.goal.error:
         raise InputError(

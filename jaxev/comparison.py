@@ -4,13 +4,12 @@ import contextlib
 import dataclasses
 import hashlib
 import itertools
-import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxev import campaign
 from jaxev.approximation import approximate
+from jaxev.budget import Budget
 from jaxev.errors import InputError
 from jaxev.evidences import joint_evidence, warn_if_unreliable
 from jaxev.model import terms
@@ -67,7 +66,7 @@ def comparison(
     def surroundings(name: str) -> contextlib.AbstractContextManager[None]:
         return scripts[name].active() if name in scripts else contextlib.nullcontext()
 
-    deadline = campaign.deadline_of(options)
+    budget = Budget.of(options.max_seconds, options.max_evaluations)
     priors = _checked_priors(models, prior_probabilities)
     check_flag("same_data", same_data)
     found = {name: entry for name, entry in models.items() if isinstance(entry, Evidence)}
@@ -80,12 +79,13 @@ def comparison(
         if not same_data:
             _check_data(models)
         for index, (name, traced) in enumerate(waiting.items()):
-            sharers, now = len(waiting) - index, time.monotonic()
+            sharers = len(waiting) - index
             own = _options_for(name, options, spent, sharers, lambda done, index=index: (index + done) / len(waiting))  # type: ignore[misc]
+            share = budget.share(sharers, own.max_evaluations)
             with surroundings(name):
-                found[name] = joint_evidence(traced, own, now + (deadline - now) / sharers)
-                gaussians[name] = approximate(traced, traced.model.datasets, options.seed)
-            spent += found[name].evaluations
+                found[name] = joint_evidence(traced, own, share)
+                gaussians[name] = approximate(traced, traced.model.datasets, options.seed, share)
+            spent += max([found[name].evaluations, *share.calls.values()])
     return Comparison({name: found[name] for name in models}, gaussians, priors)
 
 

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from jaxev import campaign
 from jaxev.approximation import approximate
+from jaxev.budget import Budget
 from jaxev.checkpoint import Subset
 from jaxev.errors import InputError
 from jaxev.evidences import evidences, warn_if_unreliable
@@ -46,15 +46,15 @@ def consistency(
     """
     chosen = Options.of(seed=seed, target_error=target_error, **options)
     check_positive("prior_odds", prior_odds)
-    deadline = campaign.deadline_of(chosen)
+    budget = Budget.of(chosen.max_seconds, chosen.max_evaluations)
     with arithmetic(chosen.precision):
         traced = TracedModel(model)
         splits = checked_splits(model, subsets)
         errors, mass_error = share_error(model, splits, target_error)
         wishes = {subset: (error, EFFECTIVE_SAMPLES) for subset, error in errors.items()}
-        found = evidences(traced, wishes, mass_error, chosen, deadline)
+        found = evidences(traced, wishes, mass_error, chosen, budget)
         log_mass = found[()].log_z if () in found else None
-        gaussians = {subset: approximate(traced, subset, seed, log_mass) for subset in wishes}
+        gaussians = {subset: approximate(traced, subset, seed, budget, log_mass) for subset in wishes}
     result = Consistency(model.datasets, splits, found, gaussians, _roles(traced), float(prior_odds))
     warn_if_unreliable(result.warnings)
     return result

@@ -9,26 +9,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxev.arrays import epsilon, select, update
+from jaxev.arrays import epsilon, new_key, select, update
 from jaxev.checkpoint import Subset
 from jaxev.consistency import checked_splits, refuse_factors, share_error
 from jaxev.errors import InputError
-from jaxev.first_order import is_varying, slope_only
 from jaxev.gaussian.pure import gaussian_log_zs
-from jaxev.model.jumps import movers
 from jaxev.model.model import Model
-from jaxev.model.program import Program
 from jaxev.model.readout import piled_up, trace_readout
 from jaxev.model.target import Switches, Target
-from jaxev.model.traced import TracedModel, new_key
+from jaxev.model.traced import TracedModel
 from jaxev.report.ratio import joined
+from jaxev.slopes import slopes
 from jaxev.tempering import driver
 from jaxev.tempering.expectation import Quadrature, quadrature
-from jaxev.tempering.integration import standard_error
+from jaxev.tempering.integration import folded, standard_error
 from jaxev.tempering.options import check_positive, default_budget
-from jaxev.tempering.state import POPULATION, RUNGS, SAMPLES, Check, Goal, Plan, Run, Stage, new_run
+from jaxev.tempering.review import Review, review
+from jaxev.tempering.state import LEAST_LADDERS, POPULATION, RUNGS, SAMPLES, Check, Goal, Plan, Run, Stage, new_run
 
 Method = Literal["exact", "gaussian"]
+_Finished = tuple[Run, Quadrature, Review]
 
 
 class Aux(NamedTuple):
@@ -39,6 +39,7 @@ class Aux(NamedTuple):
     evaluations: Array
     failed: dict[str, Array]  # by the name of each check
     state: Any  # pass it as `state=` to the next call
+    replicates: Array  # the value from each independent group of ladders; differentiable, for the gradient's error
 
 
 def log_z(
@@ -53,8 +54,8 @@ def log_z(
 ) -> Any:
     """The log evidence of all the model's datasets, differentiable once in whatever the model depends on.
 
-    A run that does not converge gives NaN, in the value and the gradient. So does a derivative that would be wrong:
-    one that may move a constraint, or a wall or a step of L.
+    A run that does not converge gives NaN, in the value and the gradient. `gradient` gives the
+    derivative's error too.
 
     Parameters
     ----------
@@ -145,9 +146,17 @@ def _or_nan(sound: Array, value: Array) -> Array:
 def _gaussian(traced: TracedModel, terms: Mapping[Subset, _Term], key: Array) -> tuple[Array, Aux]:
     found = gaussian_log_zs(traced, list(terms), key)
     value = found.value @ np.array([term.coefficient for term in terms.values()], float)
-    sound = found.valid.all() & (4 * epsilon() * abs(found.value).max() < min(term.error for term in terms.values()))
+    sound = (
+        traced.sound
+        & found.valid.all()
+        & (4 * epsilon() * abs(found.value).max() < min(term.error for term in terms.values()))
+    )
     failed = {"no_peak": ~sound, "not_gaussian": ~found.reliable.all(), "walled": found.walled.any()}
-    return _or_nan(sound, value), Aux(jnp.zeros(()), sound & found.reliable.all(), jnp.zeros(()), failed, None)
+    return _without_noise(_or_nan(sound, value), sound & found.reliable.all(), failed)
+
+
+def _without_noise(value: Array, reliable: Array, failed: dict[str, Array]) -> tuple[Array, Aux]:
+    return value, Aux(jnp.zeros(()), reliable, jnp.zeros(()), failed, None, jnp.full(LEAST_LADDERS, value))
 
 
 def _exact(
@@ -161,7 +170,8 @@ def _exact(
             * traced.log_density(jnp.zeros(traced.dimension), traced.chart, traced.switches(subset))[1]
         )
     if not sampled:
-        return _or_nan(value < jnp.inf, value), Aux(jnp.zeros(()), value < jnp.inf, jnp.zeros(()), {}, None)
+        sound = traced.sound & (value < jnp.inf)
+        return _without_noise(_or_nan(sound, value), sound, {})
 
     # A tighter target also buys more samples for the gradient.
     samples = np.clip(64 / min(term.error for term in sampled.values()), 2048, SAMPLES)
@@ -187,7 +197,7 @@ def _exact(
     )
     _check_state(state, blank)
     frozen = jax.lax.stop_gradient((target, state))
-    runs, nodes = _runs(frozen[0], switches, blank._replace(key=keys), frozen[1], rows)
+    runs, nodes, reviews = _runs(frozen[0], switches, blank._replace(key=keys), frozen[1], rows)
 
     coefficients = np.array([term.coefficient for term in sampled.values()], float)
     replicates = coefficients @ runs.estimate.log_z
@@ -195,10 +205,11 @@ def _exact(
     failed["unfinished"] |= jnp.any(runs.stage != Stage.DONE)
     failed["nan_likelihood"] = runs.fault.found.any()
     failed["rounding"] = jnp.any(4 * epsilon() * abs(runs.round.anchor.log_like) > runs.goal.error)
-    failed["singular"] = _singular(traced, switches, nodes)
+    failed["singular"] = _singular(traced, nodes) | reviews.runaway.any()
+    failed["bad_model"] = ~jnp.asarray(traced.sound) | reviews.random.any()
     reliable = ~jnp.stack(list(failed.values())).any()
-    value += replicates.mean() + _slope(traced, switches, nodes, coefficients)
-    return _or_nan(reliable, value), Aux(standard_error(replicates), reliable, runs.evaluations.sum(), failed, runs)
+    by_group = _or_nan(reliable, value + folded(replicates, LEAST_LADDERS) + slopes(traced, nodes, coefficients))
+    return by_group.mean(), Aux(standard_error(replicates), reliable, runs.evaluations.sum(), failed, runs, by_group)
 
 
 def _check_state(state: Any, blank: Run) -> None:
@@ -212,10 +223,10 @@ def _check_state(state: Any, blank: Run) -> None:
 
 
 @jax.jit(static_argnums=4)
-def _runs(target: Target, switches: Switches, blank: Run, state: Run | None, rows: int) -> tuple[Run, Quadrature]:
+def _runs(target: Target, switches: Switches, blank: Run, state: Run | None, rows: int) -> _Finished:
     """A finished run for each subset. Runs differ in length, so they go one at a time, under `vmap` too."""
 
-    def one(target: Target, switches: Switches, run: Run, old: Run | None) -> tuple[Run, Quadrature]:
+    def one(target: Target, switches: Switches, run: Run, old: Run | None) -> _Finished:
         target = dataclasses.replace(target, switches=switches)
         if old is not None:
             usable = (old.stage == Stage.DONE) & ~old.failed.any() & ~old.fault.found
@@ -224,45 +235,27 @@ def _runs(target: Target, switches: Switches, blank: Run, state: Run | None, row
             )
             run = select(usable, resumed, run)
         run = driver.complete(target, run, resumed=old is not None)
-        return run, quadrature(target, run, rows)
+        target = driver.within_reach(target, run)
+        nodes = quadrature(target, run, rows)
+        return run, nodes, review(target, run, jnp.concatenate(nodes.x), nodes.log_like.ravel())
 
     @jax.custom_batching.sequential_vmap
-    def each(target: Target, *subsets: Any) -> tuple[Run, Quadrature]:
+    def each(target: Target, *subsets: Any) -> _Finished:
         return jax.lax.map(lambda subset: one(target, *subset), subsets)
 
     return each(target, switches, blank, state)
 
 
-def _slope(traced: TracedModel, switches: Switches, nodes: Quadrature, coefficients: np.ndarray) -> Array:
-    """Zero, with the derivative Σ coefficient · E[∇ log πL]."""
-    example = np.zeros(traced.dimension), traced.chart, traced.switches(())
-    density = Program.trace(lambda *args: sum(traced.log_density(*args)), *example)
-    varying = [index for index, leaf in enumerate(density.data) if is_varying(leaf)]
-    if not varying:
-        return jnp.zeros(())
-
-    def mean(subset: tuple[Switches, Quadrature]) -> Array:
-        chosen, (x, weights, chart, _) = subset
-        # Row by row, and recomputed on the way back, so that a heavy likelihood fits in memory.
-        values = jax.lax.map(jax.checkpoint(jax.vmap(lambda x: density.run(x, chart, chosen))), x)
-        return jnp.sum(weights * values)
-
-    refused = jnp.where(nodes.stepped.any(), jnp.nan, 0)
-    moving = sum(slope_only(density.data[index], refused).sum() for index in movers(density).intersection(varying))
-    return slope_only(coefficients @ jax.lax.map(mean, (switches, nodes)), 1.0) + moving
-
-
-def _singular(traced: TracedModel, switches: Switches, nodes: Quadrature) -> Array:
+def _singular(traced: TracedModel, nodes: Quadrature) -> Array:
     """Whether the likelihood has pulled mass to where floating point ends, and the prior has none."""
     (readout, _), sampler = trace_readout(traced), traced.target(()).sampler
     readout, sampler = jax.lax.stop_gradient((readout, sampler))
 
-    def one(subset: tuple[Switches, Quadrature]) -> Array:
-        chosen, (x, _, chart, _) = subset
-        x = x.reshape(-1, traced.dimension)
+    def one(own: Quadrature) -> Array:
+        x, rest = own.x.reshape(-1, traced.dimension), (own.reference.chart, own.switches)
         keys = jax.random.split(new_key(0), len(x))
-        drawn = jax.vmap(sampler.run, (0, None, None))(keys, chart, chosen)
-        posterior, prior = (jax.vmap(readout.run, (0, 0, None, None))(a, keys, chart, chosen) for a in (x, drawn))
+        drawn = jax.vmap(sampler.run, (0, None, None))(keys, *rest)
+        posterior, prior = (jax.vmap(readout.run, (0, 0, None, None))(a, keys, *rest) for a in (x, drawn))
         return jnp.stack(list(piled_up(posterior, prior).values())).any()
 
-    return jax.lax.map(one, (switches, nodes)).any()
+    return jax.lax.map(one, nodes).any()

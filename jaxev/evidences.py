@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxev import campaign
+from jaxev.budget import Budget
 from jaxev.checkpoint import Subset
 from jaxev.errors import InputError, JaxevWarning
 from jaxev.harvest import Harvester, renormalised
@@ -30,7 +31,7 @@ def evidence(model: Model, seed: int = 0, target_error: float = 0.05, **options:
     checkpoint
         A file that the run is saved to as it goes, and resumed from if it exists.
     max_seconds, max_evaluations
-        Budgets, checked between blocks of work. A run that spends one ends with `reliable` false.
+        Budgets. A run that spends one ends with `reliable` false.
     kernel
         The local move: "hmc", "nuts", "mala", "random_walk", "slice" or a `Kernel`. By default it is HMC, or the random
         walk where there is no gradient.
@@ -48,28 +49,29 @@ def evidence(model: Model, seed: int = 0, target_error: float = 0.05, **options:
         A function to call now and then with the datasets being worked on and the share of the work done.
     """
     chosen = Options.of(seed=seed, target_error=target_error, **options)
-    deadline = campaign.deadline_of(chosen)
+    budget = Budget.of(chosen.max_seconds, chosen.max_evaluations)
     with arithmetic(chosen.precision):
-        result = joint_evidence(TracedModel(model), chosen, deadline)
+        result = joint_evidence(TracedModel(model), chosen, budget)
     warn_if_unreliable(result.warnings)
     return result
 
 
-def joint_evidence(traced: TracedModel, options: Options, deadline: float) -> Evidence:
+def joint_evidence(traced: TracedModel, options: Options, budget: Budget) -> Evidence:
     datasets = traced.model.datasets
     error = options.target_error / (1 if traced.model.constraint is None else 2**0.5)
-    found = evidences(traced, {datasets: (error, EFFECTIVE_SAMPLES)}, error, options, deadline)
+    found = evidences(traced, {datasets: (error, EFFECTIVE_SAMPLES)}, error, options, budget)
     return dataclasses.replace(found[datasets], evaluations=sum(z.evaluations for z in found.values()))
 
 
 def evidences(
-    traced: TracedModel, wishes: campaign.Wishes, mass_error: float, options: Options, deadline: float
+    traced: TracedModel, wishes: campaign.Wishes, mass_error: float, options: Options, budget: Budget
 ) -> dict[Subset, Evidence]:
     """Each subset's evidence. The prior mass that a constraint leaves is one more, that of no dataset."""
-    harvester = Harvester(traced, options)
+    budget.calls_python = traced.calls_python
+    harvester = Harvester(traced, options, budget, for_tension=len(wishes) > 1)
     constrained = traced.model.constraint is not None
     everything = {(): (mass_error, 0.0), **wishes} if constrained else wishes
-    runs = campaign.carry_out(traced, everything, options, deadline)
+    runs = campaign.carry_out(traced, everything, options, budget)
     found = {subset: harvester.evidence(subset, runs.get(subset)) for subset in everything}
     mass = found.get(())
     if mass is not None and mass.diagnostics is None and mass.log_z < 0:

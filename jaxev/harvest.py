@@ -1,5 +1,6 @@
 """From a run's state to the `Evidence` that the user gets."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -9,27 +10,37 @@ import jax
 import numpy as np
 
 from jaxev.arrays import Array, compiled, jax_key, on_host, split
+from jaxev.budget import Budget, BudgetSpent
 from jaxev.checkpoint import Subset
-from jaxev.model import terms
+from jaxev.model import fidelity, terms
 from jaxev.model.chart import Chart
+from jaxev.model.faults import constant_log_likelihood
 from jaxev.model.program import Program
 from jaxev.model.readout import Reading, piled_up, site_priors, trace_readout
 from jaxev.model.target import Switches
 from jaxev.model.traced import TracedModel
 from jaxev.report.archive import versions
 from jaxev.report.evidence import Diagnostics, Evidence, Replicates
-from jaxev.tempering import diagnostics, integration, symmetry
+from jaxev.tempering import diagnostics, integration, moments, symmetry
+from jaxev.tempering.driver import within_reach
 from jaxev.tempering.options import Options
-from jaxev.tempering.probing import batched, draw_prior
+from jaxev.tempering.probing import batched, draw_prior, evaluate
+from jaxev.tempering.review import review
 from jaxev.tempering.state import LEAST_LADDERS, Check, Run, Stage
 from jaxev.tempering.summits import FEW_STARTS
 
 PRIOR_SAMPLES = 4096  # kept where the likelihood is constant, so that the posterior is the prior
 PRIOR_DRAWS = 2048  # kept beside a posterior, to show how far a new prior strays from the old
+LONG_SCOUT = 30  # steps, after which a run that has no samples yet may be following a divergence
 
 _MORE_BUDGET = (
     "The budget ran out before the checks passed. Raise max_seconds or max_evaluations (with a checkpoint the run "
     "carries on), loosen target_error, or reparameterise."
+)
+_RUNAWAY = (
+    "The posterior of {} runs away: beyond the last sample it does not thin out, and the likelihood keeps rising, so "
+    "the evidence may be infinite. This happens when a model fits its data exactly as a noise level falls to zero. "
+    "Bound the prior away from there, or add a known least noise."
 )
 _NO_GRADIENT = "The likelihood has no usable gradient, so the chains made gradient-free moves (a random walk)."
 _SHORTCUT = f"To save calls, the run looked for other modes from only {FEW_STARTS} starts."
@@ -38,8 +49,8 @@ _SHORTCUT = f"To save calls, the run looked for other modes from only {FEW_START
 class Harvester:
     """Creating one checks the derived quantities, before anything is sampled."""
 
-    def __init__(self, traced: TracedModel, options: Options) -> None:
-        self.traced, self.options = traced, options
+    def __init__(self, traced: TracedModel, options: Options, budget: Budget, for_tension: bool) -> None:
+        self.traced, self.options, self.budget, self.for_tension = traced, options, budget, for_tension
         self.readout, self.names = trace_readout(traced)
         chosen = ("seed", "target_error", "max_seconds", "max_evaluations", "reference", "precision", "expensive")
         self.settings: dict[str, Any] = {name: np.asarray(getattr(options, name)).item() for name in chosen}
@@ -51,11 +62,8 @@ class Harvester:
             return self._constant(subset) if run is None else self._sampled(subset, run)
 
     def _constant(self, subset: Subset) -> Evidence:
-        traced, origin = self.traced, np.zeros(self.traced.dimension)
-        with on_host(False):
-            log_like = float(traced.log_density(jax.numpy.asarray(origin), traced.chart, traced.switches(subset))[1])
-            if not log_like < math.inf:
-                raise traced.explain_fault(origin, traced.chart, subset)
+        traced = self.traced
+        log_like = constant_log_likelihood(traced, subset)
         reading = self._read(subset, np.zeros((PRIOR_SAMPLES, traced.dimension)), traced.chart)
         replicates = Replicates(*np.repeat([[log_like], [log_like], [0.0]], LEAST_LADDERS, axis=1))
         log_likes = np.full(PRIOR_SAMPLES, log_like)
@@ -70,13 +78,20 @@ class Harvester:
         rows = min(max(sweeps, int(run.kept)), len(run.samples.x)) if run.judged else 0
         x, log_like = (a[:rows].swapaxes(0, 1).reshape(rows * a.shape[1], *a.shape[2:]) for a in run.samples[:2])
         chart = run.reference.chart
-        posterior = self._read(subset, symmetry.shuffled(self.traced.target(subset), run, x), chart)
-        prior = self._read(subset, draw_prior(self.traced.target(subset), chart, run.key, PRIOR_DRAWS), chart)
+        target = self.traced.target(subset)
+        posterior = self._read(subset, symmetry.shuffled(target, run, x), chart)
+        prior = self._read(subset, draw_prior(target, chart, run.key, PRIOR_DRAWS if rows else 1), chart)
 
         failed = [check for check in Check if run.failed[check] or (check is Check.UNFINISHED and not run.judged)]
-        warnings = [diagnostics.ADVICE[check] for check in failed] + self._singularities(posterior, prior)
-        if run.stage != Stage.DONE:
-            warnings.append(_MORE_BUDGET)
+        incurable, evaluations = self._reviewed(subset, run, x, log_like)
+        warnings = [*self._singularities(posterior, prior), *incurable]
+        warnings += [] if warnings or run.stage == Stage.DONE else [_MORE_BUDGET]
+        warnings = [diagnostics.ADVICE[check] for check in failed] + warnings
+        estimate = integration.Estimate(*(integration.folded(values, LEAST_LADDERS) for values in run.estimate))
+        if self.for_tension and not warnings:
+            near = within_reach(target, run).ordered_by(int(run.sort_key))
+            estimate, spent = moments.sharpened(near, chart, x, estimate)
+            evaluations += spent
         betas = run.ladder.with_zero()
         integrand, trapezoid, stepping_stone = integration.textbook_estimates(run.round.tally, run.round.anchor, betas)
         details = Diagnostics(
@@ -94,17 +109,36 @@ class Harvester:
         )
         return Evidence(
             datasets=subset,
-            replicates=Replicates(*(integration.folded(values, LEAST_LADDERS) for values in run.estimate)),
+            replicates=Replicates(*estimate),
             samples=posterior.values,
             log_likelihood=log_like,
             effective_samples=float(min(diagnostics.effective_samples(run.estimate, len(x)), len(x))),
-            evaluations=int(run.evaluations),
+            evaluations=int(run.evaluations) + evaluations,
             warnings=tuple(warnings),
             notes=(_SHORTCUT,) if run.frugal else () if run.plan.differentiable or run.plan.kernel else (_NO_GRADIENT,),
             diagnostics=details,
             settings=self.settings,
             priors=site_priors(self.traced, subset, posterior, prior),
         )
+
+    def _reviewed(self, subset: Subset, run: Run, x: np.ndarray, log_like: np.ndarray) -> tuple[list[str], int]:
+        """What `review` finds, in words, and the evaluations that it took."""
+        if not len(x) and run.scout.steps < LONG_SCOUT:
+            return [], 0
+        try:
+            with self.budget if self.traced.calls_python else contextlib.nullcontext():
+                target = within_reach(self.traced.target(subset), run)
+                if not len(x):
+                    x = np.concatenate(run.chains.x)
+                    log_like = np.asarray(evaluate(target, run.reference.chart, x).log_like)
+                found = review(target, run, x, log_like)
+        except BudgetSpent:
+            return [_MORE_BUDGET], 0
+        runaway = [
+            name for name, site in self.traced.space.sites.items() if found.runaway[site.start :][: site.size].any()
+        ]
+        warnings = [_RUNAWAY.format(terms.listing(runaway))] * bool(runaway)
+        return warnings + [str(fidelity.is_random("likelihood"))] * bool(found.random), int(found.evaluations)
 
     def _read(self, subset: Subset, x: np.ndarray, chart: Chart) -> Reading:
         keys = split(self.options.key("readout", *subset), max(len(x), 1))
@@ -120,9 +154,9 @@ class Harvester:
         """A warning if the likelihood has pulled mass to where floating point ends, and the prior has none."""
         pulled = [name for name, flag in piled_up(posterior, prior).items() if flag]
         message = (
-            f"The posterior of {terms.listing(pulled)} piles up against a bound, closer than floating point can "
-            "follow: the likelihood is singular there, and the evidence may be infinite. Move the bound, or sample the "
-            "logarithm of the distance to it."
+            f"The posterior of {terms.listing(pulled)} piles up against a bound, or runs off to infinity, further than "
+            "floating point can follow: the likelihood is singular there, and the evidence may be infinite. Bound the "
+            "prior away from there, or sample the logarithm of the distance to it."
         )
         return [message] if pulled else []
 

@@ -107,7 +107,12 @@ def test_todays_evidences_match_importance_sampling(extension):
         assert summary["wa"].mean == pytest.approx(-1.09, abs=0.29)
 
 
-@pytest.mark.parametrize(("extension", "suited"), [("none", "flat"), ("curvature", "curved"), ("w0wa", "wcdm")])
+def test_models_with_different_distance_priors_are_not_compared():
+    with pytest.raises(jaxev.InputError, match=r"different data.*compression='curved'"):
+        jaxev.compare({extension: concordance_today(extension) for extension in ("none", "curvature")})
+
+
+@pytest.mark.parametrize(("extension", "suited"), [("none", "flat"), ("curvature", "curved"), ("w0wa", "flat")])
 def test_each_extension_has_its_own_distance_priors_unless_told_otherwise(extension, suited):
     point = {"omega_b": 0.0224, "omega_dm": 0.1205, "h": 0.675}
     nested = point | {"none": {}, "curvature": {"Omega_k": 0.0}, "w0wa": {"w0": -1.0, "wa": 0.0}}[extension]

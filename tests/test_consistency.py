@@ -134,6 +134,37 @@ def test_a_nuisance_parameter_does_not_hide_the_tension():
     assert stats.kstest(r.evidence("a").samples["delta"], stats.norm(0, 0.1).cdf).pvalue > 1e-4
 
 
+def with_nuisances(kind):
+    """A shared parameter at 2.5σ. Each dataset also measures 20 parameters of its own, which cancel in the tension."""
+    random = np.random.default_rng(0)
+
+    def dataset(name, value):
+        counts, (y, coupling), mixing = (
+            random.poisson(12, 20),
+            random.normal(size=(2, 20)),
+            random.normal(size=(20, 20)),
+        )
+        own = {
+            "plain": lambda p: norm.logpdf(y, p[name], 0.1),
+            "coupled": lambda p: norm.logpdf(y, mixing @ p[name] + coupling * p["x"]),
+            "skewed": lambda p: dist.Poisson(p[name]).log_prob(counts),
+        }[kind]
+        return lambda p: norm.logpdf(value, p["x"]) + own(p).sum()
+
+    own = (dist.LogUniform(0.1, 1e3) if kind == "skewed" else dist.Normal(0, 1e4)).expand([20])
+    return jaxev.Model(
+        {"x": dist.Normal(0, 1e3), "a": own, "b": own}, {"a": dataset("a", 0), "b": dataset("b", 2.5 * 2**0.5)}
+    )
+
+
+@pytest.mark.parametrize("kind", ["plain", *(pytest.param(k, marks=pytest.mark.slow) for k in ("coupled", "skewed"))])
+def test_many_nuisance_parameters_do_not_erase_sigma(kind):
+    r = jaxev.consistency(with_nuisances(kind))
+    assert abs(r.sigma - 2.5) < 4 * r.sigma_error < 0.4
+    assert r.d == pytest.approx(1, abs=4 * r.d_error)
+    assert "mild tension" in r.verdict
+
+
 def test_a_constraint_is_divided_out_and_a_shared_zero_region_is_reported():
     prior = {"x": dist.Uniform(0, 1)}
     constrained = jaxev.Model(prior, dict.fromkeys("abc", lambda p: jnp.log(p["x"])), lambda p: p["x"] < 0.2)

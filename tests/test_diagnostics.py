@@ -8,6 +8,7 @@ import pytest
 import jaxev
 from jaxev.arrays import on_host, put
 from jaxev.benchmark import awkward
+from jaxev.budget import Budget
 from jaxev.campaign import carry_out
 from jaxev.model.traced import TracedModel
 from jaxev.tempering import driver, integration
@@ -22,7 +23,7 @@ PROBLEM = awkward.isotropic(10, 0.1)
 @functools.cache
 def healthy():
     traced = TracedModel(PROBLEM.model)
-    (run,) = carry_out(traced, {traced.model.datasets: (0.05, 500)}, Options(), np.inf).values()
+    (run,) = carry_out(traced, {traced.model.datasets: (0.05, 500)}, Options(), Budget()).values()
     return traced.target(traced.model.datasets), run
 
 
@@ -84,13 +85,21 @@ def test_rungs_that_do_not_overlap_are_unreliable_and_so_is_a_ratio_built_on_the
 
 
 @pytest.mark.parametrize(
-    "budget", [{"max_evaluations": 5000}, {"max_seconds": 1e-3}, {"max_evaluations": 4e5, "target_error": 1e-4}]
+    ("budget", "has_estimate"),
+    [
+        ({"max_evaluations": 5000}, False),
+        ({"max_seconds": 1e-3}, False),
+        ({"max_evaluations": 4e5, "target_error": 1e-4}, True),
+    ],
 )
-def test_a_spent_budget_says_so_and_what_to_try(budget):
+def test_a_spent_budget_says_so_and_what_to_try(budget, has_estimate):
     z = unreliable(PROBLEM.model, **budget)
     assert "Raise max_seconds or max_evaluations" in z.warnings[-1]
     assert z.evaluations < budget.get("max_evaluations", 0) + 50_000
-    assert z.error == np.inf or abs(z.log_z - PROBLEM.truth) < 4 * z.error
+    if has_estimate:
+        assert abs(z.log_z - PROBLEM.truth) < 4 * z.error < 4 * 0.05
+    else:
+        assert (np.isnan(z.log_z), z.error) == (True, np.inf)
 
 
 def test_a_support_that_prior_draws_hardly_find_is_unreliable():

@@ -70,7 +70,7 @@ def test_the_value_and_gradient_match_quadrature():
     gradients = np.array([gradient for _, gradient in results])
     errors = gradients.std(0, ddof=1) / 64**0.5
     assert np.all(abs(gradients.mean(0) - finite_differences(curved_log_r, PHI)) < 4.5 * errors)
-    assert errors.max() < 0.02
+    assert gradients.std(0, ddof=1).max() < 0.02 * 24**0.5  # so 24 runs fix each derivative to 0.02
 
 
 def test_warm_steps_follow_a_change_of_the_dominant_mode_and_compile_once():
@@ -106,17 +106,16 @@ def walled_log_z(phi):
     )
 
 
-def test_a_fixed_wall_has_a_gradient_and_a_moving_one_is_refused_under_vmap_and_scan():
+def test_a_fixed_wall_has_a_gradient_and_so_has_a_moving_one_under_vmap_and_scan():
     phi = np.array([1.0, 0.2, 0.0])
 
     def one(_, key):
         return None, jax.value_and_grad(lambda phi: jaxev.log_z(walled(phi), key, has_aux=True)[0])(phi)
 
     values, gradients = jax.jit(jax.vmap(lambda keys: jax.lax.scan(one, None, keys)[1]))(jax.random.split(KEY, (4, 6)))
-    found = np.column_stack([values.ravel(), gradients.reshape(24, 3)[:, :2]])
-    truth = [walled_log_z(phi), *finite_differences(walled_log_z, phi)[:2]]
-    assert np.all(abs(found.mean(0) - truth) < 4.5 * found.std(0, ddof=1) / 64**0.5)
-    assert np.isnan(gradients[..., 2]).all()
+    found = np.column_stack([values.ravel(), gradients.reshape(24, 3)])
+    truth = [walled_log_z(phi), *finite_differences(walled_log_z, phi)]
+    assert np.all(abs(found.mean(0) - truth) < 4.5 * found.std(0, ddof=1) / len(found) ** 0.5)
 
 
 def opposed(x):

@@ -10,7 +10,9 @@ LAYERS = [
     ["cli"],
     ["terminal"],
     ["benchmark", "cosmology"],
+    ["gradients"],
     ["differentiable"],
+    ["slopes"],
     ["consistency", "comparison"],
     ["evidences", "approximation"],
     ["campaign", "harvest"],
@@ -20,6 +22,7 @@ LAYERS = [
     ["gaussian"],
     ["model"],
     ["arrays", "first_order"],
+    ["budget"],
     ["errors", "__init__"],
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

@@ -225,12 +225,6 @@ def test_groups_merge_datasets_once_each():
             model.group(groups)
 
 
-def test_data_already_rounded_to_float32_draw_a_warning():
-    data = np.float32([0.1, 0.7])
-    with pytest.warns(jaxev.JaxevWarning, match="'survey'.*float32"):
-        TracedModel(jaxev.Model(NORMAL, {"survey": lambda p: jnp.sum(p["x"] * data)}))
-
-
 def test_programs_share_code_only_when_just_their_data_differ():
     def trace(scale, power, inner):
         return Program.trace(lambda x: jax.jit(lambda x: x + inner)(scale * x**power), 1.0)

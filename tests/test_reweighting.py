@@ -173,6 +173,15 @@ def test_a_tail_or_a_pole_that_the_old_prior_shares_is_not_refused(old, new, tru
     assert z.error < 0.05
 
 
+def test_a_new_mixture_keeps_all_its_components_and_an_atom_is_refused():
+    parts = [dist.Uniform(0, 1), dist.Uniform(-2, 3)]
+    z = joint().reweight({X: dist.MixtureGeneral(dist.Categorical(np.ones(2) / 2), parts)})
+    truth = np.logaddexp(*(measurements_log_z([A, B], {X: stats.uniform(*ends)}) for ends in [(0, 1), (-2, 5)]))
+    assert z.log_z == approx(truth - np.log(2), abs=4 * z.error)
+    with pytest.raises(jaxev.InputError, match="single value"):
+        joint().reweight({OWN: dist.HurdleGamma(0.3, 2.0, 5.0)})
+
+
 def test_a_child_and_an_unreliable_run_are_refused():
     with pytest.raises(jaxev.ReweightingError, match="depends on 'parent'"):
         hierarchy().reweight({"child": dist.Normal(1, 1)})

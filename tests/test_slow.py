@@ -2,7 +2,6 @@
 
 import math
 import os
-import resource
 import runpy
 import subprocess
 import sys
@@ -47,13 +46,16 @@ def test_two_planets_under_the_broad_prior_hold_both_labellings_of_the_narrow_on
 
 
 PRELUDE = """
-import resource, numpy as np, numpyro.distributions as dist, jaxev
+import re, pathlib, numpy as np, numpyro.distributions as dist, jaxev
 from jax.scipy.stats import norm
 from jaxev.benchmark.awkward import isotropic
 def check(model, truth, **options):
     z = jaxev.evidence(model, **options)
     assert z.reliable and abs(z.log_z - truth) < 4.5 * z.error, (z, truth)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # Unlike getrusage, this does not inherit the peak of the process that started this one.
+    peak = int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+    assert peak < 4e6
+    return peak
 def measuring(y):
     truth = -y.size / 2 * np.log(2 * np.pi) - np.log1p(y.size) / 2 - (np.sum(y**2) - y.sum() ** 2 / (1 + y.size)) / 2
     return jaxev.Model({"x": dist.Normal()}, lambda p: norm.logpdf(y, p["x"]).sum()), truth
@@ -66,11 +68,10 @@ MEMORY = {
 }
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="peak memory is in kilobytes only on Linux")
+@pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
 @pytest.mark.parametrize("name", MEMORY)
 def test_memory_stays_under_4_gb(name):
     subprocess.run([sys.executable, "-c", PRELUDE + MEMORY[name]], check=True)
-    assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss < 4e6
 
 
 @pytest.fixture(scope="module")

@@ -32,6 +32,7 @@ class Programs(NamedTuple):
     expand: Program  # z, the priors' widths, switches → its value, gradient and Hessian
     scalar: Program  # z → the log prior of each scalar coordinate
     expand_scalar: Program  # z → those, and their first and second derivatives
+    depth: Program | None  # z, switches → how far into the prior's tail z lies, if the likelihood is guarded
 
 
 class Frame:
@@ -51,8 +52,11 @@ class Frame:
             parameters, log_priors = self.parameters(z)
             total = self.traced.log_likelihood(parameters, switches)
             for name, log_prior in log_priors.items():
-                total += jnp.where(jnp.all(self.sites[name].take(switches.coordinates)), log_prior, 0)
+                total += jnp.where(jnp.all(self.sites[name].take(switches.coordinates)), log_prior.sum(), 0)
             return total
+
+        def depth(z: Array, switches: Switches) -> Array:
+            return self.traced.depth(self.parameters(z)[0], switches)
 
         z, switches = np.zeros(self.space.dimension), self.traced.switches(())
         return Programs(
@@ -61,6 +65,7 @@ class Frame:
             expansion_program(smooth, self._walls, z, switches),
             Program.trace(self._scalar_prior, z),
             Program.trace(self._expand_scalar_prior, z),
+            Program.trace(depth, z, switches) if self.traced.guarded else None,
         )
 
     def parameters(self, z: Array) -> tuple[Parameters, dict[str, Array]]:

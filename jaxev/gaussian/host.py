@@ -7,11 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxev.arrays import COMPILER_OPTIONS, in_batches, on_host
+from jaxev import budget
+from jaxev.arrays import HASTY, in_batches, new_key, on_host
 from jaxev.gaussian.frame import Frame
 from jaxev.gaussian.surface import ZERO, Region, Surface, each, each_live
-from jaxev.model.program import Program, equations
-from jaxev.model.traced import TracedModel, new_key
+from jaxev.model.faults import explain_fault
+from jaxev.model.program import Program, equations, evaluated
+from jaxev.model.reach import MARGIN
+from jaxev.model.traced import TracedModel
 
 BLOCK, DRAW_BLOCK, LIVE_BLOCK = 128, 1024, 32
 POOL = 256  # prior draws with L > 0 that the starts are chosen from
@@ -19,13 +22,12 @@ MAX_POOL_BLOCKS, MAX_MASS_BLOCKS = 16, 256
 
 # Many operations on small arrays, as in the Hessian of a formula, take far longer to optimise than that ever saves.
 _SMALL_BYTES = 2000
-HASTY = COMPILER_OPTIONS | {"xla_backend_optimization_level": 0}
 
 
 @on_host(False)
 def run(function: Callable[..., Any], program: Program, *args: Any) -> Any:
     """`function(program, *args)`, compiled."""
-    return _compiled(function, program.code)(program, *args)
+    return budget.run(_compiled(function, program.code), program, *args)
 
 
 @functools.lru_cache(maxsize=256)
@@ -78,7 +80,7 @@ class Host:
     def surface(self, datasets: tuple[str, ...]) -> Surface:
         switches, (draws, _, low, high) = self.traced.switches(datasets), self.first_block
         region = Region.of(draws, low, high, self.frame.periodic, self.frame.scalar, switches.coordinates)
-        return Surface(self.programs, switches, region, _in_blocks, _live_in_blocks)
+        return Surface(self.programs, switches._replace(depth=np.array(MARGIN)), region, _in_blocks, _live_in_blocks)
 
     def pool(self, surface: Surface, datasets: tuple[str, ...], turn: int) -> tuple[np.ndarray, np.ndarray]:
         """Prior draws at which L is not zero, and their heights. Each turn has its own."""
@@ -86,9 +88,9 @@ class Host:
         for block in range(turn * MAX_POOL_BLOCKS, (turn + 1) * MAX_POOL_BLOCKS):
             draws = np.where(region.needed, region.clip(self.draw(block)[0]), region.centre)
             for start in range(0, DRAW_BLOCK, POOL):
-                heights = surface.heights(draws[start : start + POOL])
-                if not np.all(heights < np.inf):
-                    raise self._fault(block, start + int(np.argmin(heights < np.inf)), datasets)
+                heights, faulty = surface.screened(draws[start : start + POOL])
+                if faulty.any():
+                    raise self._fault(block, start + int(np.argmax(faulty)), datasets)
                 found.extend(draws[start : start + POOL][heights > ZERO])
                 found_heights.extend(heights[heights > ZERO])
                 if len(found) >= POOL:
@@ -110,4 +112,4 @@ class Host:
     def _fault(self, block: int, index: int, datasets: tuple[str, ...]) -> Exception:
         key = _draw_keys(self.key, block)[index]
         chart = self.traced.chart
-        return self.traced.explain_fault(np.asarray(self.traced.space.draw(key, chart)), chart, datasets)
+        return explain_fault(self.traced, evaluated(lambda: self.traced.space.draw(key, chart)), chart, datasets)

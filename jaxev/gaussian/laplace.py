@@ -13,6 +13,7 @@ from jaxev.gaussian.algebra import row
 from jaxev.gaussian.audit import TOLERANCE
 from jaxev.gaussian.host import Host
 from jaxev.gaussian.modes import Total
+from jaxev.model.faults import constant_log_likelihood
 from jaxev.model.traced import TracedModel
 
 MAX_DIMENSION = 2000  # beyond this, dense Hessians take gigabytes and minutes
@@ -45,13 +46,16 @@ def fit_gaussian(
     if traced.dimension == 0:
         return _without_parameters(traced, datasets)
     if traced.dimension > MAX_DIMENSION:
-        return _failure(traced, f"The Gaussian estimate is limited to {MAX_DIMENSION:,} free parameters.")
+        return failure(traced, f"The Gaussian estimate is limited to {MAX_DIMENSION:,} free parameters. {_CURE}")
     host, rng = _host(traced, seed), np.random.default_rng(seed % 2**64)
     surface = host.surface(datasets)
     findings = survey.find_peaks(host, surface, datasets, rng)
     if findings is None:
-        return _failure(traced, "The likelihood is zero, or the constraint fails, at every prior draw that was tried.")
+        return failure(
+            traced, f"The likelihood is zero, or the constraint fails, at every prior draw that was tried. {_CURE}"
+        )
 
+    surface = surface.reaching(findings.mode.peak.position)
     findings, wall_error = survey.reweigh(surface, findings, rng)
     total = Total.of(findings)
     mass_error = 0.0
@@ -96,16 +100,13 @@ def _doubts(total: Total, tails: float, wall_error: float, mass_error: float) ->
         yield "The constraint leaves too little of the prior for its mass to be measured by drawing from it."
 
 
-@on_host(False)
 def _without_parameters(traced: TracedModel, datasets: tuple[str, ...]) -> GaussianFit:
-    log_z = float(traced.model.log_likelihood(traced.space.constrain({}, traced.chart)[0], datasets))
-    if not log_z < np.inf:
-        raise traced.explain_fault(np.zeros(0), traced.chart, datasets)
+    log_z = constant_log_likelihood(traced, datasets)
     return GaussianFit(log_z, {}, np.zeros((0, 0)), (), np.zeros((0, 0)), -2 * log_z, True, ())
 
 
-def _failure(traced: TracedModel, reason: str) -> GaussianFit:
+def failure(traced: TracedModel, reason: str) -> GaussianFit:
     names = parameters.labels(traced.space)
     matrix = np.broadcast_to(np.nan, (len(names), len(names)))
     peak = parameters.by_name(traced.space, matrix[0])
-    return GaussianFit(np.nan, peak, matrix, names, matrix, np.nan, False, (f"{reason} {_CURE}",))
+    return GaussianFit(np.nan, peak, matrix, names, matrix, np.nan, False, (reason,))

@@ -26,7 +26,7 @@ def examine(surface: Surface, summits: Summit, normals: Array, left: Array) -> t
     """Fit the highest of the summits that are `left`. Returns it, and those that belong to other peaks."""
     region, heights = surface.region, summits.expansion.height
     index = xp.argmax(xp.where(left, heights, -xp.inf))
-    top = row(summits, index)
+    top, surface = row(summits, index), surface.reaching(summits.expansion.position)
     mode = Mode(top.expansion, propagate(surface, top.expansion, top.inner))
     report = audit(surface, mode, normals)
 

@@ -23,6 +23,7 @@ from jaxev.gaussian.propagation import integrate
 from jaxev.gaussian.search import ascend, choose_starts, pinned, restricted
 from jaxev.gaussian.surface import ZERO, Region, Surface, each, each_live
 from jaxev.model.program import Program
+from jaxev.model.reach import MARGIN
 from jaxev.model.target import Switches
 from jaxev.model.traced import TracedModel
 
@@ -86,9 +87,9 @@ def _survey(
     keys = jax.random.split(key, DRAWS + 1)
     draws, _, low, high = each(programs.draw, keys[1:])
     region = Region.of(draws, low[0], high[0], periodic, scalar, switches.coordinates)
-    surface = Surface(programs, switches, region, each, each_live)
+    surface = Surface(programs, switches._replace(depth=jnp.array(MARGIN)), region, each, each_live)
     draws = jnp.where(region.needed, region.clip(draws), region.centre)
-    heights = surface.heights(draws)
+    heights, faulty = surface.screened(draws)
     summits = ascend(surface, choose_starts(draws, heights, region, STARTS), MAX_STEPS)
     next_peak = functools.partial(examine, surface, summits, jax.random.normal(keys[0], (AUDIT_DRAWS, draws.shape[1])))
 
@@ -105,7 +106,7 @@ def _survey(
     # So few starts cover a line or a plane. In more dimensions, where there are two peaks there may be a third.
     total = total._replace(lonely=total.lonely | (((total.shares > 1e-3).sum() > 1) & (region.needed.sum() > 2)))
     # A row without a share must still have finite derivatives.
-    return region, pick(total.shares > 0, findings.mode, row(findings.mode, 0)), total, jnp.all(heights < jnp.inf)
+    return region, pick(total.shares > 0, findings.mode, row(findings.mode, 0)), total, ~faulty.any()
 
 
 @jax.jit

@@ -57,7 +57,7 @@ def ascend(surface: Surface, starts: Array, max_steps: int, inner: Array | None 
 
     def advance(carry: tuple[Array, _Ascent]) -> tuple[Array, _Ascent]:
         steps, old = carry
-        there = surface.expand(old.trial, ~old.done)
+        there = (surface.reaching(old.here.position) if inner is None else surface).expand(old.trial, ~old.done)
         before, after = (_height(point, region, old.centring) for point in (old.here, there))
         gain, first = after - before, steps == 0
         rose = first | (xp.isfinite(after) & (old.promise > 0) & (gain > 1e-4 * old.promise - rounding(after)))
@@ -69,12 +69,12 @@ def ascend(surface: Surface, starts: Array, max_steps: int, inner: Array | None 
         poor = ~first & ~(rose & (gain > old.promise / 4))
         damping = xp.where(poor, 2 * old.damping + xp.where(rose, 0, 3 * felt), old.damping / 4)
         centring = old.centring & (first | (abs(old.promise) > CENTRED)) & (steps < max_steps // 2)
-        inner = pick(old.centring, here.position, old.inner)
+        centre = pick(old.centring, here.position, old.inner)
         damping = xp.where(centring == old.centring, xp.maximum(damping, LEAST_DAMPING), FIRST_DAMPING)
 
-        trial, promise = _propose(here, region, inner, centring, damping, flat)
+        trial, promise = _propose(here, region, centre, centring, damping, flat)
         done = ~(here.height > ZERO) | (~centring & ~(abs(promise) > epsilon() ** 0.75))
-        return steps + 1, pick(~old.done, _Ascent(here, inner, centring, damping, trial, promise, done), old)
+        return steps + 1, pick(~old.done, _Ascent(here, centre, centring, damping, trial, promise, done), old)
 
     blank = Expansion(starts, zero[:, 0], zero, as_matrix(zero), zero, zero, zero)
     centring, damping = xp.full(count, inner is None), xp.full(count, FIRST_DAMPING, starts.dtype)

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxev.arrays import Array, epsilon, finite, xp
+from jaxev.arrays import Array, branch, epsilon, finite, xp
 from jaxev.gaussian.algebra import as_matrix, smallest_length
 from jaxev.gaussian.frame import Programs
+from jaxev.model.faults import is_overflow
 from jaxev.model.program import Program
+from jaxev.model.reach import allowed_depth
 from jaxev.model.target import Switches
 
 ZERO = -1e20  # a log density below this stands in for log 0
@@ -95,7 +97,9 @@ class Surface(NamedTuple):
     each_live: Callable[..., Any]
 
     def smooth(self, z: Array) -> Array:
-        return self.each(self.programs.smooth, z, self.switches)
+        """An overflow counts as a zero likelihood."""
+        values = self._values(self.programs.smooth, z)
+        return xp.where(values == xp.inf, -xp.inf, values)
 
     def scalar_priors(self, z: Array) -> Array:
         return self._counted(self.each(self.programs.scalar, z))
@@ -103,12 +107,32 @@ class Surface(NamedTuple):
     def heights(self, z: Array) -> Array:
         return self.smooth(z) + self.scalar_priors(z).sum(-1)
 
+    def screened(self, draws: Array) -> tuple[Array, Array]:
+        """The heights of prior draws, and those at which the model is at fault."""
+        smooth = self.programs.smooth
+        heights = self._values(smooth, draws) + self.scalar_priors(draws).sum(-1)
+        infinite = heights == xp.inf
+        harmless = branch(
+            infinite.any(), lambda: is_overflow(self._values, smooth, draws[infinite.argmax()], draws), infinite.any
+        )
+        return xp.where(infinite, -xp.inf, heights), xp.isnan(heights) | (infinite & ~harmless)
+
+    def reaching(self, z: Array) -> "Surface":
+        """With room, in the prior's tails, to go on from these points."""
+        if self.programs.depth is None:
+            return self
+        depth = xp.maximum(self.switches.depth, allowed_depth(self.each(self.programs.depth, z, self.switches)))
+        return self._replace(switches=self.switches._replace(depth=depth))
+
     def expand(self, z: Array, live: Array) -> Expansion:
         """Rows that are not live may be skipped. A derivative that is not finite counts as zero."""
         value, *smooth = self.each_live(self.programs.expand, z, live, self.region.width, self.switches)
         prior, *scalar = map(self._counted, self.each(self.programs.expand_scalar, z))
         gradient, hessian, prior_gradient, prior_curvature = map(finite, smooth + scalar)
         return Expansion(z, value, gradient, hessian, prior, prior_gradient, prior_curvature)
+
+    def _values(self, program: Program, z: Array) -> Array:
+        return self.each(program, z, self.switches)
 
     def _counted(self, terms: Array) -> Array:
         return xp.where(self.switches.coordinates, terms, 0)

@@ -22,6 +22,7 @@ class _Latents(numpyro.primitives.Messenger):
     def __init__(self, choose: Choose) -> None:
         super().__init__()
         self.choose = choose
+        self.lacks_key = False
 
     def process_message(self, msg: dict[str, Any]) -> None:
         name = msg.get("name")
@@ -32,7 +33,11 @@ class _Latents(numpyro.primitives.Messenger):
             )
         if msg["type"] == "plate" and msg["args"][1] not in (None, msg["args"][0]):
             raise InputError(f"Plate {name!r} is subsampled, but an evidence needs all the data. Drop subsample_size.")
-        if msg["type"] != "sample" or msg["is_observed"]:
+        self.lacks_key |= msg["type"] == "prng_key" and msg["kwargs"]["rng_key"] is None
+        if msg["type"] != "sample" or msg["is_observed"] or msg["value"] is not None:  # `substitute` fixes a site
+            return
+        if _is_bypassed(msg):
+            msg["value"] = jnp.zeros(msg["fn"].shape(msg["kwargs"]["sample_shape"]))
             return
         if msg["scale"] is not None or isinstance(msg["fn"], dist.MaskedDistribution):
             raise InputError(
@@ -44,12 +49,27 @@ class _Latents(numpyro.primitives.Messenger):
 
 def run_sites(function: Callable[[], Any], choose: Choose) -> dict[str, dict[str, Any]]:
     """The sites of one run of a NumPyro function."""
-    with _Latents(choose):
-        return handlers.trace(function).get_trace()
+    latents = _Latents(choose)
+    try:
+        with latents:
+            sites = handlers.trace(function).get_trace()
+    except (AssertionError, TypeError) as error:
+        if not latents.lacks_key:
+            raise
+        raise InputError(
+            "The NumPyro function draws random numbers of its own, as a latent site that `block` hides does. Expose "
+            "that site, or fix it with handlers.substitute inside the block."
+        ) from error
+    return {name: site for name, site in sites.items() if not _is_bypassed(site)}
+
+
+def _is_bypassed(site: Mapping[str, Any]) -> bool:
+    """`handlers.do` leaves a copy of a latent site that nothing reads, and so integrates to 1."""
+    return "_intervener_id" in site and site["type"] == "sample" and not site["is_observed"]
 
 
 def parameters_of(sites: Mapping[str, dict[str, Any]]) -> dict[str, Array]:
-    """The values of the latent and deterministic sites."""
+    """The values of the latent sites, free or fixed, and of the deterministic ones."""
     return {
         name: site["value"]
         for name, site in sites.items()
@@ -78,12 +98,7 @@ def without_observations(function: Callable[[], Any]) -> None:
         function()
 
 
-def placeholder(_: str, distribution: dist.Distribution) -> Array:
-    """A value of the right shape, for a trace that computes nothing."""
-    return jnp.full(distribution.shape(), 0.5) + 0
-
-
-def discover_observations(function: Callable[[], Any]) -> dict[str, bool]:
+def discover_observations(function: Callable[[], Any], placeholder: Choose) -> dict[str, bool]:
     """`observed_sites`, found without computing anything."""
     found: dict[str, bool] = {}
 

@@ -10,12 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxev import budget
+
 
 def numpy_likelihood(function: Callable[[dict[str, Any]], float]) -> Callable[[dict[str, Any]], Any]:
     """Wrap a log-likelihood written in NumPy, SciPy or any other plain Python.
 
     `function` takes a dict of NumPy values for one point and returns log L. It has no gradient, so the engine moves
-    without one.
+    without one. It must give the same value each time for the same point.
     """
 
     @functools.wraps(function)
@@ -34,7 +36,8 @@ def numpy_likelihood(function: Callable[[dict[str, Any]], float]) -> Callable[[d
         layout = tuple((name, jnp.ndim(value), jnp.result_type(value)) for name, value in parameters.items())
         shape = jax.ShapeDtypeStruct((dtype.itemsize // 2,), jnp.uint16)
         result = jax.pure_callback(_OverBatch(function, layout, dtype), shape, bits, vmap_method="broadcast_all")
-        return jax.lax.bitcast_convert_type(result, dtype)
+        value = jax.lax.bitcast_convert_type(result, dtype)
+        return jnp.where(value == jnp.finfo(dtype).max, jnp.inf, value)  # see `_one`
 
     return likelihood
 
@@ -51,13 +54,23 @@ class _OverBatch:
         name, rank, _ = self.layout[0]
         batch = bits[name].shape[: bits[name].ndim - rank - 1]
         values = {name: np.array(bits[name]).view(self.dtype)[..., 0].astype(own) for name, _, own in self.layout}
-        with np.errstate(all="ignore"):
-            results = [self._one({name: v[index] for name, v in values.items()}) for index in np.ndindex(batch)]
+        results = [self._one({name: v[index] for name, v in values.items()}) for index in np.ndindex(batch)]
         return np.array(results, self.dtype).reshape(*batch, 1).view(np.uint16)
 
     def _one(self, parameters: dict[str, Any]) -> float:
+        """No exception can leave compiled code, so a failure is the largest number.
+
+        That becomes a +inf which is no overflow. The engine stops at it, and calls the point again to explain it.
+        """
+        failure, overflows = float(np.finfo(self.dtype).max), []
+        if not budget.admit(self.function):
+            return failure
         try:
-            return np.asarray(self.function(parameters), float).item()
+            with np.errstate(all="ignore", divide="call", over="call", call=lambda *kind: overflows.append(kind)):
+                value = np.asarray(self.function(parameters), float).item()
         except Exception:
-            # No exception can leave compiled code. The engine stops at +inf, and calls that point again to explain it.
-            return np.inf
+            return failure
+        except BaseException as cause:
+            budget.interrupt(cause)
+            return failure
+        return failure if value == np.inf and not overflows else value

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -15,7 +16,7 @@ from jax.tree_util import Partial
 from jaxev.errors import InputError
 from jaxev.model import adapter, terms
 from jaxev.model.flat import Flat
-from jaxev.model.space import Parameters, Prior, check_distribution
+from jaxev.model.space import Parameters, Prior, check_distribution, placeholder
 
 Likelihood = Callable[[Parameters], Any]
 
@@ -70,14 +71,21 @@ class Model:
 
     @classmethod
     def from_numpyro(cls, function: Callable[..., Any], *args: Any, **kwargs: Any) -> "Model":
-        """The model of `function(*args, **kwargs)`: its latent sites are the prior, each observed site a dataset."""
+        """The model of `function(*args, **kwargs)`: its latent sites are the prior, each observed site a dataset.
+
+        The keywords `constraint`, `derived` and `nan` go to the `Model`, unless the function has an argument so named.
+        """
+        if not callable(function):
+            raise InputError(f"from_numpyro needs a NumPyro function, not a {type(function).__name__}.")
+        ours = (kwargs.keys() & {"constraint", "derived", "nan"}) - inspect.signature(function).parameters.keys()
+        options = {name: kwargs.pop(name) for name in ours}
         bound = Partial(functools.partial(function, *args, **kwargs))
         with terms.explained("NumPyro function"):
-            observed = adapter.discover_observations(bound)
+            observed = adapter.discover_observations(bound, placeholder)
         if not observed:
             raise InputError("The NumPyro function observes nothing. Pass its data, so that a site gets its `obs=`.")
         datasets = {name: Partial(functools.partial(adapter.site_log_likelihood, name), bound) for name in observed}
-        model = cls(Partial(adapter.without_observations, bound), datasets)
+        model = cls(Partial(adapter.without_observations, bound), datasets, **options)
         model.factors = tuple(name for name, is_factor in observed.items() if is_factor)
         return model
 

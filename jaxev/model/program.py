@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jaxev.arrays import on_host
+from jaxev.arrays import HASTY, on_host
 
 # The intermediate values of one batch may take this many bytes; a heavier function is mapped in smaller batches.
 BATCH_BYTES = 2**28
@@ -58,6 +58,19 @@ class Program:
             return self.run(*args)
         limited = _in_batches(self.code.run, 2 ** int(math.log2(batch)))
         return self.code.outputs.unflatten(limited(*self.data, *jax.tree.leaves(args)))
+
+
+@on_host(False)
+def evaluated(function: Callable[[], Any]) -> Any:
+    """The function's results, by one hasty compilation. Even in a trace they are numbers, if its data are."""
+    program = Program.trace(function)
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in program.data):
+        return jax.lax.stop_gradient(program).run()
+    with jax.core.eval_context():
+        return jax.device_get(_run_hastily(program))
+
+
+_run_hastily = jax.jit(Program.run, compiler_options=HASTY)
 
 
 def _in_batches(function: Callable[..., list[Any]], batch: int) -> Callable[..., list[Any]]:
@@ -136,14 +149,23 @@ def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
 
 def digest(closed: core.ClosedJaxpr) -> str:
     """A hash of a trace's operations and numbers that, unlike a fingerprint, means the same in another process."""
-    state, numbers = hashlib.sha256(), list(closed.consts)
+    state, numbers, atoms = hashlib.sha256(), list(closed.consts), list(closed.jaxpr.outvars)
     for equation in equations(closed.jaxpr):
-        state.update(equation.primitive.name.encode())
-        numbers += [atom.val for atom in equation.invars if isinstance(atom, core.Literal)]
-        numbers += [constant for inner in equation.params.values() for constant in getattr(inner, "consts", ())]
-    for number in numbers:
-        state.update(np.asarray(number).tobytes())
+        options = jax.tree.leaves(list(equation.params.values()))
+        state.update(f"{equation.primitive.name}{[o for o in options if isinstance(o, int | float)]}".encode())
+        atoms += [*equation.invars, *(a for inner in core.jaxprs_in_params(equation.params) for a in inner.outvars)]
+        numbers += [constant for inner in options for constant in getattr(inner, "consts", ())]
+    for number in numbers + [atom.val for atom in atoms if isinstance(atom, core.Literal)]:
+        if not isinstance(number, jax.core.Tracer):
+            state.update(_bytes(number))
     return state.hexdigest()
+
+
+def _bytes(number: Any) -> bytes:
+    if isinstance(number, jax.Array) and jax.dtypes.issubdtype(number.dtype, jax.dtypes.prng_key):
+        with jax.core.eval_context():
+            number = jax.random.key_data(number)
+    return np.asarray(number).tobytes()
 
 
 def dependencies(jaxpr: core.Jaxpr) -> dict[Any, frozenset[int]]:
@@ -153,6 +175,17 @@ def dependencies(jaxpr: core.Jaxpr) -> dict[Any, frozenset[int]]:
         inputs = (sources.get(atom, frozenset()) for atom in equation.invars if not isinstance(atom, core.Literal))
         sources.update(dict.fromkeys(equation.outvars, frozenset().union(*inputs)))
     return sources
+
+
+def callback_arguments(program: Program) -> frozenset[int]:
+    """The positions of the data that may reach a callback."""
+    jaxpr, sources = program.code.jaxpr, dependencies(program.code.jaxpr)
+
+    def calls_back(equation: core.JaxprEqn) -> bool:
+        nested = (inner for jaxpr in core.jaxprs_in_params(equation.params) for inner in equations(jaxpr))
+        return any(each.primitive.name == "pure_callback" for each in (equation, *nested))
+
+    return frozenset().union(*(sources[equation.outvars[0]] for equation in jaxpr.eqns if calls_back(equation)))
 
 
 def _bytes_per_call(jaxpr: core.Jaxpr, constants: int) -> int:

@@ -8,13 +8,14 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
+from jaxev.arrays import new_key
 from jaxev.errors import InputError
 from jaxev.model import supports, terms
 from jaxev.model.chart import Chart
 from jaxev.model.program import Program
-from jaxev.model.space import walk
+from jaxev.model.space import Parameters, walk
 from jaxev.model.target import Switches
-from jaxev.model.traced import TracedModel, new_key
+from jaxev.model.traced import TracedModel
 
 
 class SitePrior(NamedTuple):
@@ -47,6 +48,15 @@ def trace_readout(traced: TracedModel) -> tuple[Program, list[str]]:
     smallest = [[dataset] for dataset in model.datasets] if model.constraint is None else [[]]
     always_needed = set(space.sites).intersection(*map(traced.needs, smallest))
 
+    def derive(parameters: Parameters) -> Parameters:
+        derived = terms.call("derived function", model.derived, parameters) if model.derived else {}
+        if not isinstance(derived, dict):
+            raise InputError("`derived` must be a dict of functions, or one function that returns a dict.")
+        return derived
+
+    if model.derived:
+        traced.checked_trace("derived function", derive)
+
     def read(x: Array, key: Array, chart: Chart, switches: Switches) -> Reading:
         at_limit, log_prior, bounds = {}, {}, {}
 
@@ -61,9 +71,7 @@ def trace_readout(traced: TracedModel) -> tuple[Program, list[str]]:
             return value
 
         parameters = walk(model.prior, choose)
-        derived = terms.call("derived function", model.derived, parameters) if model.derived else {}
-        if not isinstance(derived, dict):
-            raise InputError("`derived` must be a dict of functions, or one function that returns a dict.")
+        derived = derive(parameters)
         if clash := parameters.keys() & derived.keys():
             raise InputError(f"The derived quantity {min(clash)!r} has a parameter's name. Give it another.")
         names.extend([*parameters, *derived])

@@ -32,6 +32,7 @@ class Site:
     free_shape: tuple[int, ...]
     start: int
     geometry: str
+    family: type
     movable: bool  # its location and scale may depend on other sites, so the chart chooses whether to follow them
 
     @property
@@ -49,17 +50,19 @@ class Site:
 
 def walk(prior: Prior, choose: adapter.Choose) -> Parameters:
     """Every parameter's value, where `choose(name, distribution)` picks the free ones, parents first."""
+
+    def pick(name: str, distribution: dist.Distribution) -> Array:
+        return choose(name, supports.completed(distribution))
+
     if callable(prior):
-        sites = adapter.run_sites(prior, choose)
+        sites = adapter.run_sites(prior, pick)
         if observed := adapter.observed_sites(sites):
             raise InputError(
                 f"The prior has the observed site or factor {next(iter(observed))!r}, so it is not normalised. Move "
                 "that term to a likelihood, or build the whole model with Model.from_numpyro."
             )
         return adapter.parameters_of(sites)
-    return {
-        name: choose(name, entry) if isinstance(entry, dist.Distribution) else entry for name, entry in prior.items()
-    }
+    return {name: pick(name, entry) if isinstance(entry, dist.Distribution) else entry for name, entry in prior.items()}
 
 
 def check_distribution(name: str, distribution: dist.Distribution) -> None:
@@ -75,8 +78,22 @@ def check_distribution(name: str, distribution: dist.Distribution) -> None:
     if distribution.support.is_discrete:
         raise InputError(
             f"Parameter {name!r} is discrete, and jaxev samples only continuous ones. Sum it out in the likelihood: "
-            "jax.nn.logsumexp, over its values, of log prior + log L."
+            "jax.nn.logsumexp, over its values, of log prior + log L. For the label of a mixture's component, observe "
+            "the data under dist.MixtureSameFamily."
         )
+
+
+def placeholder(name: str, distribution: dist.Distribution) -> Array:
+    """A `choose` for a trace that computes nothing: it checks the prior, and gives a value of the right shape."""
+    check_distribution(name, distribution)
+    return jnp.full(distribution.shape(), 0.5) + 0
+
+
+def sample(name: str, distribution: dist.Distribution, key: Array, shape: tuple[int, ...] = ()) -> Array:
+    try:
+        return distribution.sample(key, shape)
+    except NotImplementedError:
+        raise InputError(f"The prior of {name!r} cannot be sampled. Give it a `sample` method.") from None
 
 
 class Space:
@@ -90,7 +107,7 @@ class Space:
             jax.eval_shape(lambda: walk(prior, self._add_site))
 
     def _add_site(self, name: str, distribution: dist.Distribution) -> Array:
-        check_distribution(name, distribution)
+        value = placeholder(name, distribution)
         try:
             shape = supports.free_shape(distribution)
         except NotImplementedError:
@@ -99,8 +116,9 @@ class Space:
                 "parameters with simpler priors."
             ) from None
         kind, geometry = supports.kind_of(distribution), supports.geometry(distribution)
-        movable = callable(self.prior) and isinstance(supports.family(distribution), supports.LOCATION_SCALE)
-        site = Site(name, kind, tuple(distribution.shape()), shape, self.dimension, geometry, movable)
+        family = type(supports.family(distribution))
+        movable = callable(self.prior) and issubclass(family, supports.LOCATION_SCALE)
+        site = Site(name, kind, tuple(distribution.shape()), shape, self.dimension, geometry, family, movable)
         self.sites[name] = site
         self.dimension += site.size
         if self.dimension > MAX_DIMENSION:
@@ -108,7 +126,7 @@ class Space:
                 f"With {name!r} the model has more than the limit of {MAX_DIMENSION:,} free parameters. Fix some, or "
                 "integrate them out in the likelihood."
             )
-        return adapter.placeholder(name, distribution)
+        return value
 
     def per_coordinate(self, flag: Callable[[Site], bool]) -> np.ndarray:
         """A flag of each site, repeated for each of its coordinates."""
@@ -129,7 +147,8 @@ class Space:
 
         def choose(name: str, distribution: dist.Distribution) -> Array:
             site = self.sites[name]
-            value, log_densities[name] = supports.constrain(distribution, site.kind, parts[name], site.chart(chart))
+            value, log_density = supports.constrain(distribution, site.kind, parts[name], site.chart(chart))
+            log_densities[name] = jnp.sum(log_density)
             return value
 
         return walk(self.prior, choose), log_densities
@@ -150,10 +169,7 @@ class Space:
         """A `choose` that draws each site from its prior."""
 
         def draw(name: str, distribution: dist.Distribution) -> Array:
-            try:
-                return distribution.sample(jax.random.fold_in(key, self.sites[name].start))
-            except NotImplementedError:
-                raise InputError(f"The prior of {name!r} cannot be sampled. Give it a `sample` method.") from None
+            return sample(name, distribution, jax.random.fold_in(key, self.sites[name].start))
 
         return draw
 

@@ -1,6 +1,7 @@
 """Maps between one distribution's support and unbounded coordinates."""
 
 import enum
+import functools
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from jax import Array
 from jax.scipy.special import gammaln
 from numpyro.distributions import constraints
 from numpyro.distributions.transforms import biject_to
+from numpyro.distributions.util import sum_rightmost
 
 from jaxev.model import chart as charts
 from jaxev.model.chart import Chart, turn_seam
@@ -39,6 +41,38 @@ def family(distribution: dist.Distribution) -> dist.Distribution:
     return distribution
 
 
+def completed(distribution: dist.Distribution) -> dist.Distribution:
+    """The distribution with a support that holds all of it. NumPyro gives a mixture that of its first component."""
+
+    def is_mixture(node: Any) -> bool:
+        return isinstance(node, dist.MixtureGeneral)
+
+    def complete(node: Any) -> Any:
+        if not is_mixture(node) or any(kind_of(part) is Kind.OTHER for part in node.component_distributions):
+            return node
+        parts = [completed(part) for part in node.component_distributions]
+        lows, highs = zip(*map(bounds, parts), strict=True)
+        hull = constraints.interval(_extreme(lows, -np.inf), _extreme(highs, np.inf))
+        support = node.support if all(kind_of(part) is Kind.PERIODIC for part in parts) else hull
+        support = constraints.independent(support, node.event_dim - support.event_dim) if node.event_dim else support
+        return dist.MixtureGeneral(node.mixing_distribution, parts, support=support)
+
+    has_mixture = any(map(is_mixture, jax.tree.leaves(distribution, is_leaf=is_mixture)))
+    return jax.tree.map(complete, distribution, is_leaf=is_mixture) if has_mixture else distribution
+
+
+def _extreme(values: tuple[Any, ...], infinity: float) -> Any:
+    """The bound that lies furthest towards an infinity. `kind_of` must be able to tell if that is infinite."""
+    if any(map(_is_absent, values)):
+        return infinity
+    library = jnp if any(isinstance(value, jax.core.Tracer) for value in values) else np
+    return functools.reduce(library.maximum if infinity > 0 else library.minimum, values)
+
+
+def _is_absent(bound: Any) -> bool:
+    return not (isinstance(bound, jax.core.Tracer) or np.isfinite(bound).any())
+
+
 def _element_support(distribution: dist.Distribution) -> constraints.Constraint:
     support = distribution.support
     while isinstance(support, constraints.independent):
@@ -58,7 +92,7 @@ def kind_of(distribution: dist.Distribution) -> Kind:
         return Kind.PERIODIC
     if support.event_dim > 0:
         return Kind.OTHER
-    low, high = (isinstance(bound, jax.core.Tracer) or np.isfinite(bound).any() for bound in bounds(distribution))
+    low, high = (not _is_absent(bound) for bound in bounds(distribution))
     return (Kind.INTERVAL if high else Kind.ABOVE) if low else (Kind.BELOW if high else Kind.REAL)
 
 
@@ -85,7 +119,7 @@ def _smallest_gap(bound: Array, scale: Array | float = 1.0) -> Array:
 
 
 def constrain(distribution: dist.Distribution, kind: Kind, x: Array, chart: Chart) -> tuple[Array, Array]:
-    """The value at coordinates `x`, and the log density of `x`.
+    """The value at coordinates `x`, and the log density of each independent element or vector in `x`.
 
     Values stop short of their bounds. Gamma, beta and Dirichlet priors can hold real mass beyond that point, so their
     densities are continued there.
@@ -99,14 +133,14 @@ def constrain(distribution: dist.Distribution, kind: Kind, x: Array, chart: Char
         if isinstance(base, dist.Normal) and chart.standardised is not None:
             # Under a tiny scale, value - loc would round to nothing.
             z = jnp.where(chart.standardised > 0, x, (x - base.loc) / base.scale)
-            return value, jnp.sum(log_slope - jnp.log(base.scale * (2 * np.pi) ** 0.5) - z**2 / 2)
+            return value, log_slope - jnp.log(base.scale * (2 * np.pi) ** 0.5) - z**2 / 2
     elif kind in (Kind.ABOVE, Kind.BELOW):
         bound, sign = (low, 1) if kind is Kind.ABOVE else (high, -1)
         held = jnp.clip(x, jnp.log(_smallest_gap(bound)), -jnp.log(_smallest_gap(jnp.zeros(()))))
         value, log_slope = bound + sign * jnp.exp(held), held - jnp.abs(x - held)
         if isinstance(base, dist.Gamma | dist.InverseGamma):
             scaled = jnp.log(base.rate) + (x if isinstance(base, dist.Gamma) else -x)
-            return value, jnp.sum(base.concentration * scaled - jnp.exp(scaled) - gammaln(base.concentration))
+            return value, base.concentration * scaled - jnp.exp(scaled) - gammaln(base.concentration)
     elif kind in (Kind.INTERVAL, Kind.PERIODIC):
         gap, log_slope = gap_to_bound(x, chart.sharpness)
         gap, lower = turn_seam(gap, x < 0, chart.turn) if kind is Kind.PERIODIC else (gap, x < 0)
@@ -122,13 +156,14 @@ def constrain(distribution: dist.Distribution, kind: Kind, x: Array, chart: Char
     elif isinstance(base, dist.Dirichlet):
         log_value = jax.nn.log_softmax(jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, 1)]))
         alpha = jnp.broadcast_to(base.concentration, log_value.shape)
-        log_density = jnp.sum(alpha * log_value - gammaln(alpha)) + jnp.sum(gammaln(alpha.sum(-1)))
+        log_density = jnp.sum(alpha * log_value - gammaln(alpha), axis=-1) + gammaln(alpha.sum(-1))
         return jnp.maximum(jnp.exp(log_value), _smallest_gap(jnp.zeros(()))), log_density
     else:
         transform = biject_to(distribution.support)
         value = transform(x)
         log_slope = transform.log_abs_det_jacobian(x, value)
-    return value, jnp.sum(distribution.log_prob(value)) + jnp.sum(log_slope)
+    log_density = base.log_prob(value)
+    return value, log_density + sum_rightmost(log_slope, max(jnp.ndim(log_slope) - jnp.ndim(log_density), 0))
 
 
 def _frame(base: dist.Distribution, chart: Chart) -> tuple[Array | float, Array | float]:
@@ -162,10 +197,12 @@ def unconstrain(distribution: dist.Distribution, kind: Kind, value: Array, chart
 
 
 def at_limit(distribution: dist.Distribution, kind: Kind, value: Array) -> Array:
-    """Whether any element is about as near to a bound as floating point allows."""
+    """Whether any element is about as large, or as near to a bound, as floating point allows it or its square."""
+    least = jnp.sqrt(_smallest_gap(jnp.zeros(())))
+    huge = jnp.any(abs(value) > 1 / least)
     if kind not in (Kind.ABOVE, Kind.BELOW, Kind.INTERVAL):
-        return jnp.zeros((), bool)
+        return huge
     low, high = bounds(distribution)
     width = high - low if kind is Kind.INTERVAL else 1.0
     gaps = [(value - low, low)] * (kind is not Kind.BELOW) + [(high - value, high)] * (kind is not Kind.ABOVE)
-    return jnp.any(jnp.stack([gap / width < 10 * _smallest_gap(bound, width) for gap, bound in gaps]))
+    return huge | jnp.any(jnp.stack([gap / width < least + 10 * _smallest_gap(bound, width) for gap, bound in gaps]))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxev.model.chart import Chart
@@ -19,6 +20,7 @@ class Switches(NamedTuple):
     datasets: Any
     # A coordinate that none of those datasets depends on integrates to 1, so it gets the easiest density: N(0, 1).
     coordinates: Any
+    depth: Any = np.array(np.inf)  # beyond which a guarded likelihood is not called; see `reach`
 
 
 class Evaluation(NamedTuple):
@@ -37,6 +39,7 @@ class Target:
 
     density: Program
     sampler: Program
+    depth: Program | None  # if the likelihood is guarded
     switches: Switches
     differentiable: bool = field(metadata={"static": True})
     parts: tuple[Parts, ...] = field(metadata={"static": True})
@@ -55,6 +58,9 @@ class Target:
     def draw(self, key: Array, chart: Chart) -> Array:
         """In any order."""
         return self.sampler(key, chart, self.switches)
+
+    def down_to(self, depth: Any) -> "Target":
+        return replace(self, switches=self.switches._replace(depth=depth))
 
     def without_gradient(self) -> "Target":
         """The compiler then leaves that work out."""

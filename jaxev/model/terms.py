@@ -17,7 +17,7 @@ from jaxev.errors import InputError
 
 Parameters = dict[str, Array]
 
-_NEEDS_A_NUMBER = (
+NEEDS_A_NUMBER = (
     jax.errors.ConcretizationTypeError,
     jax.errors.TracerArrayConversionError,
     jax.errors.TracerIntegerConversionError,
@@ -36,6 +36,15 @@ def check_names(datasets: Sequence[str], names: Sequence[str]) -> None:
             raise InputError(f"There is no dataset {name!r}. The model has {listing(datasets)}.")
         if name in names[:index]:
             raise InputError(f"Dataset {name!r} is named twice, which would count its data twice. Name it once.")
+
+
+def required(passed: Any, error: Callable[[], InputError]) -> Any:
+    """Raise the error of a check that failed. If a caller is tracing its outcome, that can only be passed on."""
+    if isinstance(passed, jax.core.Tracer):
+        return passed
+    if not passed:
+        raise error()
+    return True
 
 
 class _Parameters(dict[str, Array]):
@@ -58,7 +67,7 @@ def explained(role: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except _NEEDS_A_NUMBER as error:
+    except NEEDS_A_NUMBER as error:
         raise InputError(
             f"The {role} uses NumPy, `math` or a Python `if`, `and` or `or` on a parameter, which JAX cannot trace. "
             "Use jax.numpy, jnp.where, & and |, or wrap a plain Python likelihood in jaxev.numpy_likelihood."

@@ -1,7 +1,7 @@
 """A model traced for one call of a verb."""
 
 import functools
-import warnings
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,20 +12,23 @@ from jax import Array
 from jax.extend import core
 from jax.scipy.stats import norm
 
-from jaxev.arrays import KEY_KIND
-from jaxev.errors import InputError, JaxevWarning
-from jaxev.model import terms
+from jaxev.arrays import new_key
+from jaxev.errors import InputError
+from jaxev.model import fidelity, terms
 from jaxev.model.chart import Chart, Edges
 from jaxev.model.model import Model
 from jaxev.model.parts import parts_of
+from jaxev.model.precision import warn_of_rounded_data
+from jaxev.model.prior_checks import check_priors
 from jaxev.model.program import Program, dependencies, digest, equations
+from jaxev.model.reach import PriorDraws
 from jaxev.model.space import Parameters, Space
 from jaxev.model.supports import Kind
 from jaxev.model.target import Evaluation, Switches, Target
 
 
 class TracedModel:
-    """A model as it stands now. Creating one checks the model; nothing is sampled or compiled."""
+    """A model as it stands now. Creating one checks the model; an ordinary one is neither sampled nor compiled."""
 
     def __init__(self, model: Model) -> None:
         if not isinstance(model, Model):
@@ -38,10 +41,22 @@ class TracedModel:
         self.dimension = self.space.dimension
         self.chart = Chart.neutral(self.dimension)
         self.differentiable = True
-        # The sites that each dataset reads, that the constraint reads, and that each site's prior reads.
-        self.reads = {name: self._inspect(f"Dataset {name!r}", self._dataset(name)) for name in model.datasets}
-        self._constrained = self._inspect("The constraint", lambda p, _: model.log_likelihood(p, ()))
-        self._parents = self._site_parents()
+        self.calls_python = False
+        self.guarded = False  # a call may take any time, so none is made where the prior rules the point out
+        self._rounded: set[bytes] = set()
+        self._parents = self._site_parents()  # the sites that each site's prior reads
+        # The outcome of the checks that must wait, because a caller is tracing their data.
+        self.sound = check_priors(self.space)
+        # The sites that the constraint reads, and that each dataset reads.
+        self._constrained = frozenset[str]()
+        if model.constraint is not None:
+            self._constrained = self._inspect("constraint", lambda p: model.log_likelihood(p, ()))
+        self.reads = {
+            name: self._inspect(f"likelihood of dataset {name!r}", functools.partial(terms.log_likelihood, name, f))
+            for name, f in model.likelihood.items()
+        }
+        self.guarded &= self.dimension > 0
+        self._guard = self._draws if self.guarded else None
 
     def needs(self, datasets: Sequence[str]) -> tuple[str, ...]:
         """The sites that the evidence of these datasets depends on."""
@@ -86,12 +101,39 @@ class TracedModel:
 
     def log_likelihood(self, parameters: Parameters, switches: Switches) -> Array:
         """log L of the datasets that are switched on; -inf where the constraint fails."""
-        log_like = jnp.zeros(())
+        log_like = self.model.log_likelihood(parameters, ())
+        if self._guard is not None:
+            log_like = jnp.where(self.depth(parameters, switches) > switches.depth, -jnp.inf, log_like)
+            parameters = self._guard.unless(log_like == 0, self.model, parameters)
+        allowed = log_like == 0
         for index, name in enumerate(self.model.datasets):
             term = functools.partial(self.model.log_likelihood, datasets=[name])
             always = len(self.model.datasets) == 1 and self.model.constraint is None
             log_like += term(parameters) if always else _switched(switches.datasets[index], term, parameters)
-        return log_like + self.model.log_likelihood(parameters, ())
+        return log_like if self._guard is None else jnp.where(allowed, log_like, -jnp.inf)
+
+    def depth(self, parameters: Parameters, switches: Switches) -> Array:
+        """How far into its prior's tail any site lies that these datasets need; see `reach`."""
+        needs, depth = [self.needs([dataset]) for dataset in self.model.datasets], jnp.zeros(())
+        for name, own in self._draws.depths(self.model, parameters).items():
+            needed = jnp.any(switches.datasets & np.array([name in sites for sites in needs]))
+            depth = jnp.fmax(depth, jnp.where(needed, own, 0))
+        return jax.lax.stop_gradient(depth)
+
+    def checked_trace(self, role: str, function: Callable[[Parameters], Any]) -> core.ClosedJaxpr:
+        """The trace of one of the user's functions, once it is known to compute what the function does."""
+        closed, caught = fidelity.fresh_trace(role, lambda: self._trace(lambda parameters, _: function(parameters)))
+        # Such a constant may match every plain call that is tried, where L is zero over most of the prior.
+        if any(issubclass(kind, terms.NEEDS_A_NUMBER) for kind in caught) and not any(self._sites_read(closed)):
+            raise fidelity.hides_error(role)
+        if _callbacks(role, closed) or caught:
+            points = itertools.islice(
+                self._draws.points(self.model), fidelity.POINTS if caught else fidelity.FEW_POINTS
+            )
+            matches = fidelity.matches_plain_calls(role, function, points)
+            self.sound &= terms.required(matches, lambda: fidelity.hides_error(role))
+        warn_of_rounded_data(role, closed, self._rounded)
+        return closed
 
     def digest(self) -> str:
         """A hash of the code and the data of the prior and the likelihoods, stable for given library versions."""
@@ -102,40 +144,19 @@ class TracedModel:
 
         return digest(jax.make_jaxpr(everything)(self._origin))
 
-    def explain_fault(self, x: np.ndarray, chart: Chart, datasets: Sequence[str]) -> InputError:
-        """The error for a point at which the density is NaN or +inf."""
-        parameters, log_densities = self.space.constrain(self.space.split(jnp.asarray(x)), chart)
-        if broken := [name for name, value in log_densities.items() if not jnp.isfinite(value)]:
-            return InputError(
-                f"The prior of {terms.listing(broken)} gives no finite density to its own draws. Check its arguments: "
-                "finite bounds in the right order, and positive scales."
-            )
-        for dataset in datasets:
-            shown = (name for name in parameters if name in self.reads[dataset])
-            values = (f"{name} = {np.array2string(np.asarray(parameters[name]), threshold=8)}" for name in shown)
-            point = ", ".join(values) or "every point"
-            try:
-                value = self.model.log_likelihood(parameters, [dataset])
-            except InputError as error:
-                return InputError(f"{error} (at {point}). Return -inf where L is zero, or add a constraint.")
-            if not value < jnp.inf:
-                cure = (
-                    'To keep the prior out of there, add a constraint; if L is zero there, pass nan="zero" to Model.'
-                    if jnp.isnan(value)
-                    else "A likelihood must be finite; for one that is zero, return -inf."
-                )
-                return InputError(f"The log-likelihood of dataset {dataset!r} is {value} at {point}. {cure}")
-        return InputError(
-            f"A likelihood of {terms.listing(datasets)} failed at a point, and not when it was called there again. It "
-            "must depend on its parameters alone."
-        )
-
     @property
     def _origin(self) -> np.ndarray:
         return np.zeros(self.dimension)
 
     @functools.cached_property
-    def _programs(self) -> tuple[Program, Program]:
+    def _draws(self) -> PriorDraws:
+        return PriorDraws.of(self.model, self.space)
+
+    @functools.cached_property
+    def _programs(self) -> tuple[Program, Program, Program | None]:
+        def depth(x: Array, chart: Chart, switches: Switches) -> Array:
+            return self.depth(self.space.constrain(self.space.split(x), chart)[0], switches)
+
         def draw(key: Array, chart: Chart, switches: Switches) -> Array:
             x = self.space.draw(key, chart)
             return jnp.where(switches.coordinates, x, jax.random.normal(jax.random.fold_in(key, x.size), x.shape))
@@ -146,7 +167,8 @@ class TracedModel:
         except (ValueError, NotImplementedError):  # what JAX raises for a while_loop, or a primitive with no rule
             self.differentiable = False
             density = Program.trace(self._evaluate, self._origin, *arguments)
-        return density, Program.trace(draw, new_key(0), *arguments)
+        guard = Program.trace(depth, self._origin, *arguments) if self.guarded else None
+        return density, Program.trace(draw, new_key(0), *arguments), guard
 
     def _evaluate(self, x: Array, chart: Chart, switches: Switches) -> Evaluation:
         if not self.differentiable:
@@ -157,53 +179,35 @@ class TracedModel:
         )(x)
         return Evaluation(log_prior, log_like, grad_prior, grad_like)
 
-    def _dataset(self, name: str) -> Callable[[Parameters, Any], Array]:
-        return lambda parameters, _: terms.log_likelihood(name, self.model.likelihood[name], parameters)
-
-    def _trace(self, function: Callable[[Parameters, dict[str, Array]], Any]) -> tuple[Any, list[frozenset[str]]]:
-        """The trace of a function of the parameters and their log priors, and the sites that each result reads."""
-        names = list(self.space.sites)
+    def _trace(self, function: Callable[[Parameters, dict[str, Array]], Any]) -> core.ClosedJaxpr:
+        """The trace of a function of the parameters and their log priors, with one argument for each site."""
 
         def of_parts(*parts: Array) -> Any:
-            return function(*self.space.constrain(dict(zip(names, parts, strict=True)), self.chart))
+            return function(*self.space.constrain(dict(zip(self.space.sites, parts, strict=True)), self.chart))
 
-        closed = jax.make_jaxpr(of_parts)(*(np.zeros(site.free_shape) for site in self.space.sites.values()))
-        sources = dependencies(closed.jaxpr)
+        return jax.make_jaxpr(of_parts)(*(np.zeros(site.free_shape) for site in self.space.sites.values()))
+
+    def _sites_read(self, closed: core.ClosedJaxpr) -> list[frozenset[str]]:
+        """By each result of such a trace."""
+        names, sources = list(self.space.sites), dependencies(closed.jaxpr)
         results = [() if isinstance(v, core.Literal) else sources.get(v, ()) for v in closed.jaxpr.outvars]
-        return closed, [frozenset(names[index] for index in result) for result in results]
+        return [frozenset(names[index] for index in result) for result in results]
 
     def _site_parents(self) -> dict[str, frozenset[str]]:
-        if not callable(self.model.prior):
-            return dict.fromkeys(self.space.sites, frozenset())
-        _, parents = self._trace(lambda _, log_densities: [log_densities[name] for name in self.space.sites])
-        return dict(zip(self.space.sites, parents, strict=True))
+        def trace() -> core.ClosedJaxpr:
+            return self._trace(lambda _, log_densities: [log_densities[name] for name in self.space.sites])
 
-    def _inspect(self, owner: str, function: Callable[[Parameters, Any], Array]) -> frozenset[str]:
-        """Check one of the user's functions, and return the sites that it reads."""
-        closed, (reads,) = self._trace(function)
-        callbacks = [eqn for eqn in equations(closed.jaxpr) if eqn.primitive.name == "pure_callback"]
-        # One that returns flags, as a counter does, has neither a gradient nor digits to lose.
-        callbacks = [eqn for eqn in callbacks if any(var.aval.dtype != bool for var in eqn.outvars)]  # type: ignore[attr-defined]
-        self.differentiable &= not callbacks
-        if any(callback.outvars[0].aval.dtype != np.uint16 for callback in callbacks):  # type: ignore[attr-defined]
-            raise InputError(
-                f"{owner} calls jax.pure_callback, which can lose float64 inside a loop. Wrap the plain Python "
-                "function in jaxev.numpy_likelihood instead."
-            )
-        used = {atom for equation in closed.jaxpr.eqns for atom in equation.invars if isinstance(atom, core.Var)}
-        data = [value for var, value in zip(closed.jaxpr.constvars, closed.consts, strict=True) if var in used]
-        if jax.config.jax_enable_x64 and any(_is_rounded(value) for value in data):  # type: ignore[attr-defined]
-            warnings.warn(
-                f"{owner}, or the prior, uses an array that is already rounded to float32. Keep data in NumPy "
-                'float64, or call jax.config.update("jax_enable_x64", True) before creating it.',
-                JaxevWarning,
-                stacklevel=2,
-            )
-        return reads
+        closed = fidelity.fresh_trace("prior", trace)[0] if callable(self.model.prior) else trace()
+        warn_of_rounded_data("prior", closed, self._rounded)
+        return dict(zip(self.space.sites, self._sites_read(closed), strict=True))
 
-
-def new_key(seed: int) -> Array:
-    return jax.random.key(seed, impl=KEY_KIND)
+    def _inspect(self, role: str, function: Callable[[Parameters], Array]) -> frozenset[str]:
+        """Check a term of log L, and return the sites that it reads."""
+        closed = self.checked_trace(role, function)
+        self.calls_python |= bool(_callbacks(role, closed))
+        self.differentiable &= not self.calls_python
+        self.guarded |= self.calls_python or any(eqn.primitive.name == "while" for eqn in equations(closed.jaxpr))
+        return self._sites_read(closed)[0]
 
 
 def _switched(on: Array, term: Callable[[Parameters], Array], parameters: Parameters) -> Array:
@@ -212,8 +216,15 @@ def _switched(on: Array, term: Callable[[Parameters], Array], parameters: Parame
     return jax.lax.cond(on, Program.run, lambda _: jnp.zeros(()), program)
 
 
-def _is_rounded(value: Any) -> bool:
-    """Whether a float32 array holds anything but short binary fractions, which lose nothing."""
-    if isinstance(value, jax.core.Tracer) or value.dtype != np.float32:
-        return False
-    return bool(np.any(np.array(value).reshape(-1).view(np.uint32) & 0xFF))
+def _callbacks(role: str, closed: core.ClosedJaxpr) -> list[core.JaxprEqn]:
+    """The calls of `numpy_likelihood`. Any other that brings numbers back from Python is refused."""
+    callbacks = [eqn for eqn in equations(closed.jaxpr) if eqn.primitive.name in ("pure_callback", "io_callback")]
+    # One that returns flags, as a counter does, has neither a gradient nor digits to lose.
+    callbacks = [eqn for eqn in callbacks if any(var.aval.dtype != bool for var in eqn.outvars)]  # type: ignore[attr-defined]
+    for callback in callbacks:
+        if callback.outvars[0].aval.dtype != np.uint16:  # type: ignore[attr-defined]
+            raise InputError(
+                f"The {role} calls jax.{callback.primitive.name}, which can lose float64 inside a loop. Wrap the plain "
+                "Python function in jaxev.numpy_likelihood instead."
+            )
+    return callbacks

@@ -193,12 +193,13 @@ class Consistency(Result):
     def _notes(self) -> Iterator[str]:
         if not all(r.gaussian_reliable for r in self.ratios):
             doubtful = [group for group, gaussian in self.gaussians.items() if not gaussian.reliable]
-            reason = (
-                f"the posterior of {words.group_names(doubtful, self.datasets)} fails its checks, so any agreement may "
-                "be luck"
-                if doubtful
-                else "it differs from the exact one"
-            )
+            names = words.group_names(doubtful, self.datasets)
+            if not doubtful:
+                reason = "it differs from the exact one"
+            elif all(math.isnan(self.gaussians[group].log_z) for group in doubtful):
+                reason = f"there is none for {names}. {self.gaussians[doubtful[0]].warnings[0].removesuffix('.')}"
+            else:
+                reason = f"the posterior of {names} fails its checks, so any agreement may be luck"
             yield f"* The Gaussian figure is not to be trusted: {reason}."
         yield from words.missing_sigmas(self.ratios, self.datasets)
         if shifted := [r for r in self.ratios if abs(r.support_shift) > 0.15]:

@@ -12,13 +12,14 @@ import numpy as np
 from numpyro.distributions import Distribution
 from scipy.special import expit, logsumexp
 
+from jaxev.arrays import new_key
 from jaxev.errors import InputError, ReweightingError
 from jaxev.model import supports
 from jaxev.model.precision import arithmetic
+from jaxev.model.prior_checks import check_priors
 from jaxev.model.readout import SitePrior
-from jaxev.model.space import check_distribution
+from jaxev.model.space import Space, check_distribution
 from jaxev.model.terms import listing
-from jaxev.model.traced import new_key
 from jaxev.tempering.integration import standard_error
 
 if TYPE_CHECKING:
@@ -67,6 +68,8 @@ def reweighted(
     if (mass := terms[0][1].prior_mass) is not None:
         terms = [*terms, (-sum(sign for sign, _ in terms), mass)]
     with arithmetic():
+        prior = {name: supports.completed(new) for name, new in prior.items()}
+        check_priors(Space(prior))
         shifts = [(sign, _shift(z, prior)) for sign, z in terms]
     replicates += sum(sign * shift.log_z for sign, shift in shifts)
     error = math.hypot(standard_error(replicates), sum(abs(sign) * shift.unseen for sign, shift in shifts))

@@ -54,9 +54,13 @@ def is_leader(devices: Sequence[Any]) -> bool:
     return not devices or jax.process_index() == devices[0].process_index
 
 
+def span_hosts(devices: Devices) -> bool:
+    return len({device.process_index for device in devices}) > 1
+
+
 def agreed(devices: Devices, stop: bool, state: Array) -> bool:
     """Whether any host wants to stop. Each does the same bookkeeping, so their states must stay the same."""
-    if len({device.process_index for device in devices}) < 2:
+    if not span_hosts(devices):
         return stop
     votes = multihost_utils.process_allgather(np.array([stop, zlib.crc32(state.tobytes())], np.uint32))
     if len(set(votes[:, 1].tolist())) > 1:

@@ -41,14 +41,17 @@ def draw(target: Target, run: Run) -> Run:
         alive = xp.isfinite(log_like) & ~(floor & (floor.sum() > 1))
         found = put(found, xp.where(alive, run.scout.alive + xp.cumsum(alive) - 1, size), x)
         scout = update(run.scout, draws=run.scout.draws + size, alive=run.scout.alive + alive.sum())
-        fault = run.fault.note(x, ~(log_like < xp.inf) | ~xp.isfinite(log_prior))
+        fault = run.fault.note(x, xp.where(xp.isfinite(log_prior), log_like, xp.nan))
         return run._replace(scout=scout, fault=fault, evaluations=run.evaluations + size), found, index + 1
 
     def wanting(run: Run) -> Array:
-        return (run.scout.alive < ENOUGH_ALIVE) & ~run.fault.found & (run.scout.draws < MAX_DRAWS)
+        return (run.scout.alive < ENOUGH_ALIVE) & (run.scout.draws < MAX_DRAWS)
+
+    def going(carry: tuple[Run, Array, Array]) -> Array:
+        return wanting(carry[0]) & ~carry[0].fault.found & (carry[2] < BATCHES)
 
     start = run, run.chains.x.reshape(size, d), xp.array(0)
-    run, found, _ = iterate(lambda carry: wanting(carry[0]) & (carry[2] < BATCHES), batch, start)
+    run, found, _ = iterate(going, batch, start)
 
     alive = run.scout.alive
     population = _as_lanes(found[xp.arange(size) * xp.minimum(alive, size) // size], rungs)

@@ -25,6 +25,7 @@ def search(target: Target, run: Run) -> Run:
     # A climb may pass through the walls that keep exchangeable parts in order.
     ends, climbing = climb_all(target.ordered_by(-1), run.reference.chart, frame, x, launching)
     ends = ends._replace(x=target.in_order(ends.x, run.reference.chart), height=ends.height + target.log_labellings)
+    target = probing.reaching(target, run.reference.chart, ends.x, xp.isfinite(ends.height))
     covering = cover(target, run, x[:WORST_COVERED], ends, cover_key)
     probing_cost = 2 * probing.BATCH + covering.peaks * (curvature_cost(target, d) + 2 * probing.BATCH)
 

@@ -5,12 +5,13 @@ It holds only for one peak that a Gaussian fits. At any sign of more, the run be
 
 import numpy as np
 
-from jaxev.arrays import normal, split, update, xp
+from jaxev.arrays import finite, normal, split, update, xp
 from jaxev.model.chart import fit_chart, rechart
 from jaxev.model.target import Target
 from jaxev.tempering import probing
 from jaxev.tempering.covering import NOTABLE_SHARE, UNDER_COVERED, around
 from jaxev.tempering.mixture import Component, squared_length
+from jaxev.tempering.overflow import excused
 from jaxev.tempering.reference import carried
 from jaxev.tempering.scout import ENOUGH_ALIVE, STAND_IN
 from jaxev.tempering.state import Run, Stage
@@ -27,16 +28,19 @@ def shortcut(target: Target, run: Run) -> Run:
     chart, d = run.reference.chart, len(run.edges.bounded)
     x = probing.draw_prior(target, chart, draw_key, probing.BATCH)
     found = probing.evaluate(target.without_gradient(), chart, x)
-    alive = found.log_like > STAND_IN
-    fault = run.fault.note(x, ~(found.log_like < np.inf) | ~xp.isfinite(found.log_prior))
+    log_like = finite(found.log_like, -np.inf)
+    alive = log_like > STAND_IN
+    fault = run.fault.note(x, xp.where(xp.isfinite(found.log_prior), found.log_like, xp.nan))
     run = update(run, stage=Stage.GROW, fault=fault, evaluations=run.evaluations + len(x))
+    run = excused(target.without_gradient(), run, x)
     low, centre, high = np.quantile(x, [0.16, 0.5, 0.84], axis=0)
-    if fault.found or alive.sum() < ENOUGH_ALIVE or np.any(high == low):
+    if run.fault.found or alive.sum() < ENOUGH_ALIVE or np.any(high == low):
         return run
 
     frame = run.scout.metric.stretched((high - low) / 2)._replace(mean=centre)
-    likeliest = x[np.argsort(-found.log_like)[: FEW_STARTS // 2]]
+    likeliest = x[np.argsort(-log_like)[: FEW_STARTS // 2]]
     ends, climbing = climb_few(target, chart, frame, np.concatenate([likeliest, x[alive][: FEW_STARTS // 2]]))
+    target = probing.reaching(target, chart, ends.x)
     scout = update(run.scout, metric=frame, draws=len(x), alive=alive.sum(), step_size=1.5 / d**0.5)
     run = update(run, scout=scout, evaluations=run.evaluations + climbing)
     peak, ridge = gaussian_at(target, run, ends.x[np.argmax(ends.height)])

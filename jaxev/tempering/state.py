@@ -80,8 +80,10 @@ class Fault(NamedTuple):
     found: Any
     x: Any
 
-    def note(self, x: Array, faulty: Array) -> "Fault":
-        return select(self.found, self, Fault(faulty.any(), x[xp.argmax(faulty)]))
+    def note(self, x: Array, log_like: Array) -> "Fault":
+        """A NaN comes first, since +inf may yet be excused."""
+        severity = 2 * xp.isnan(log_like) + (log_like == xp.inf)
+        return select(self.found, self, Fault(severity.any(), x[xp.argmax(severity)]))
 
 
 class Chains(NamedTuple):

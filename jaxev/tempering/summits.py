@@ -6,9 +6,10 @@ import jax
 
 from jaxev.arrays import Array, compiled, epsilon, finite, put, select, update, xp
 from jaxev.model.chart import Chart
+from jaxev.model.reach import STRIDE
 from jaxev.model.target import Target
 from jaxev.tempering import probing
-from jaxev.tempering.climb import advance, begin
+from jaxev.tempering.climb import Climb, advance, begin
 from jaxev.tempering.mixture import LEAST_HEAVY_SHARE, Component, squared_length
 from jaxev.tempering.state import SUMMITS, Run
 
@@ -33,12 +34,12 @@ def curvature_cost(target: Target, d: int) -> int:
     return probing.cost(2 * d * gradient_cost(target, d))
 
 
-def _slopes(target: Target, chart: Chart, frame: Component, x: Array) -> tuple[Array, Array]:
-    """log πL at each row of x, and its gradient in the frame's whitened coordinates."""
+def slopes_at(target: Target, chart: Chart, frame: Component, x: Array, step: float = 0) -> tuple[Array, Array]:
+    """log πL at each row of x, and its gradient in the frame's whitened coordinates; if need be, by differences."""
     if target.differentiable:
         found = probing.evaluate(target, chart, x)
         return probing.height_of(found), frame.times(finite(found.grad_prior + found.grad_like), frame.factor.T)
-    step = epsilon() ** 0.35
+    step = step or epsilon() ** 0.35
     points = x[:, None] + step * xp.pad(frame.factor, ((1, 0), (0, 0)))
     heights = probing.heights(target, chart, points.reshape(-1, x.shape[1])).reshape(len(x), -1)
     return heights[:, 0], finite((heights[:, 1:] - heights[:, :1]) / step)
@@ -65,10 +66,19 @@ def _climbs(
     def position(z: Array) -> Array:
         return frame.mean + frame.times(z, frame.factor)
 
+    def tried(climbs: Climb) -> tuple[Array, Array]:
+        trials = position(climbs.position + climbs.direction)
+        if target.depth is None:
+            return slopes_at(target, chart, frame, trials)
+        # Each climb goes into the prior's tail only as fast as it has been rising there.
+        own = STRIDE + 2 * probing.depths(target, chart, position(climbs.position))
+        near = probing.depths(target, chart, trials) <= xp.where(xp.isfinite(climbs.value), own, target.switches.depth)
+        heights, slopes = slopes_at(target.down_to(xp.inf), chart, frame, xp.where(near[:, None], trials, frame.mean))
+        return xp.where(near, heights, -xp.inf), slopes
+
     def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         climbs, index, age, ends, launched, time = carry
-        trials = position(climbs.position + climbs.direction)
-        found = _slopes(target, chart, frame, trials)
+        found = tried(climbs)
         climbs = jax.vmap(lambda climb, found: advance(lambda _: found, climb))(climbs, found)
         over = (climbs.done | (age >= steps)) & (index < count)
         end = xp.column_stack([climbs.position, climbs.value, climbs.done])
@@ -89,7 +99,7 @@ def gaussian_at(target: Target, run: Run, x: Array) -> tuple[Component, Array]:
     frame, d = run.scout.metric, len(x)
     step = epsilon() ** (0.4 if target.differentiable else 0.2)
     points = x + step * xp.concatenate([frame.factor, -frame.factor])
-    _, slopes = _slopes(target.ordered_by(-1), run.reference.chart, frame, points)
+    _, slopes = slopes_at(target.ordered_by(-1), run.reference.chart, frame, points)
     curvature = finite((slopes[d:] - slopes[:d]) / (2 * step))
     values, vectors = xp.linalg.eigh((curvature + curvature.T) / 2)
     flat = values < 0.02

@@ -86,7 +86,7 @@ def sweep(target: Target, run: Run, key: Array, sweeps: Array, annealing: bool) 
     log_prior, raw_like, ratio = xp.moveaxis(terms, -1, 0)
     log_like = xp.where(xp.isfinite(raw_like + log_prior), raw_like, -xp.inf)
     # Far out in a heavy tail an overflow is no fault of the model's; it counts as a zero likelihood.
-    faulty = (~(raw_like[:, 0] < xp.inf) & xp.isfinite(log_prior[:, 0])).ravel() & ~far_out
+    in_bulk = xp.where(xp.isfinite(log_prior[:, 0]).ravel() & ~far_out, raw_like[:, 0].ravel(), 0)
     age = repeat(
         sweeps, lambda t, age: _swapped(xp.pad(age + 1, ((1, 0), (0, 0))), moves[t, ..., 0].astype(int)), run.chains.age
     )
@@ -99,7 +99,7 @@ def sweep(target: Target, run: Run, key: Array, sweeps: Array, annealing: bool) 
         Chains(x[sweeps], age),
         gradients[0],
         gradients[1],
-        run.fault.note(reference.flow.to_x(fresh)[0], faulty),
+        run.fault.note(reference.flow.to_x(fresh)[0], in_bulk),
         ladders * (sweeps + 1) * (rungs + 1) + moves[..., 2].sum(),
     )
 

@@ -1,7 +1,9 @@
 """dynesty, nautilus and jaxns, through their public interfaces. Each samples the unit cube."""
 
+import contextlib
 import functools
 import importlib
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -63,7 +65,9 @@ def _on_the_cube(flat: Flat, vectorised: bool = False) -> Callable[[Any], Array]
 
 @functools.lru_cache(1)  # so that it compiles once
 def _jaxns_sampler(flat: Flat, effort: float) -> Any:
-    from jaxns.core import NestedSampler
+    # Importing jaxns leaves a log in the current folder.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, contextlib.chdir(folder):
+        from jaxns.core import NestedSampler
     from jaxns.model import Model
     from jaxns.priors import Prior
     from tensorflow_probability.substrates.jax import distributions
