@@ -73,7 +73,7 @@ def simulator(count, prior_width, samples=EFFECTIVE_SAMPLES, subsets=None):
     names, splits = model.datasets, checked_splits(model, subsets)
     groups = list(dict.fromkeys(group for split in splits for group in (*split, joined(names, split))))
     members = np.array([np.isin(names, group) for group in groups], float)
-    gaussians = dict.fromkeys(groups, SimpleNamespace(log_z=np.nan, chi2=np.nan, reliable=False))
+    gaussians = dict.fromkeys(groups, SimpleNamespace(log_z=0.0, chi2=np.nan, reliable=False))
 
     def simulate(rng, data):
         exact = closed_form(data, members, prior_width)
