@@ -53,17 +53,17 @@ def on_a_grid(first, second):
 
 
 def with_nuisances():
-    """Each dataset also counts six rates of its own. They cancel in log R and log S, but their noise does not."""
+    """Each dataset also counts three rates of its own. They cancel in log R and log S, but their noise does not."""
     model, truths = on_a_grid(
         lambda p: norm.logpdf(p["x"], 0.5, 0.3) + norm.logpdf(p["y"], 0, 0.4),
-        lambda p: norm.logpdf(p["x"] + p["y"] ** 2 / 4, -0.5, 0.3),
+        lambda p: norm.logpdf(p["x"], -0.5, 0.3) + norm.logpdf(p["y"], p["x"] ** 2 / 4, 0.5),
     )
-    counts = dict(zip(model.datasets, np.random.default_rng(0).poisson(12, (2, 6)), strict=True))
+    counts = dict(zip(model.datasets, np.random.default_rng(0).poisson(12, (2, 3)), strict=True))
     datasets = {
         name: lambda p, name=name: model.likelihood[name](p) + dist.Poisson(p[name]).log_prob(counts[name]).sum()
         for name in counts
     }
-    return jaxev.Model(model.prior | dict.fromkeys(counts, dist.LogNormal(2.0, 2.0).expand([6])), datasets), truths
+    return jaxev.Model(model.prior | dict.fromkeys(counts, dist.LogNormal(2.5, 1.0).expand([3])), datasets), truths
 
 
 RATIOS = {

@@ -95,8 +95,9 @@ def _refuse_faults(traced: TracedModel, subset: Subset, run: Run) -> None:
     size = abs(run.round.anchor.log_like)
     if 4 * epsilon() * size > run.goal.error:
         raise InputError(
-            f"log L is about {size:.1e} in size, so rounding alone would exceed the target error. Subtract a constant "
-            "from it, or use float64."
+            f"log L is about {size:.1e} in size, so rounding alone would exceed the target error. If that is an "
+            "offset, subtract it, or use float64 in place of float32. If L grows faster than a prior's tail falls, the "
+            "evidence is infinite: bound that prior."
         )
 
 

@@ -206,6 +206,7 @@ def _exact(
     failed["nan_likelihood"] = runs.fault.found.any()
     failed["rounding"] = jnp.any(4 * epsilon() * abs(runs.round.anchor.log_like) > runs.goal.error)
     failed["singular"] = _singular(traced, nodes) | reviews.runaway.any()
+    failed["missed_modes"] = reviews.missed.any()
     failed["bad_model"] = ~jnp.asarray(traced.sound) | reviews.random.any()
     reliable = ~jnp.stack(list(failed.values())).any()
     by_group = _or_nan(reliable, value + folded(replicates, LEAST_LADDERS) + slopes(traced, nodes, coefficients))

@@ -42,6 +42,11 @@ _RUNAWAY = (
     "the evidence may be infinite. This happens when a model fits its data exactly as a noise level falls to zero. "
     "Bound the prior away from there, or add a known least noise."
 )
+_MISSED_MODES = (
+    "Points that take some parameters from one mode and the rest from another hold mass that the run has missed. This "
+    "happens when several parameters each have separate modes, as under spike-and-slab priors. Give each combination "
+    "of their modes a model of its own, and add those evidences with their prior masses."
+)
 _NO_GRADIENT = "The likelihood has no usable gradient, so the chains made gradient-free moves (a random walk)."
 _SHORTCUT = f"To save calls, the run looked for other modes from only {FEW_STARTS} starts."
 
@@ -81,6 +86,8 @@ class Harvester:
         target = self.traced.target(subset)
         posterior = self._read(subset, symmetry.shuffled(target, run, x), chart)
         prior = self._read(subset, draw_prior(target, chart, run.key, PRIOR_DRAWS if rows else 1), chart)
+        with on_host(False):
+            self.traced.check_at(posterior.values)
 
         failed = [check for check in Check if run.failed[check] or (check is Check.UNFINISHED and not run.judged)]
         incurable, evaluations = self._reviewed(subset, run, x, log_like)
@@ -127,7 +134,7 @@ class Harvester:
             return [], 0
         try:
             with self.budget if self.traced.calls_python else contextlib.nullcontext():
-                target = within_reach(self.traced.target(subset), run)
+                target = within_reach(self.traced.target(subset), run).ordered_by(int(run.sort_key))
                 if not len(x):
                     x = np.concatenate(run.chains.x)
                     log_like = np.asarray(evaluate(target, run.reference.chart, x).log_like)
@@ -138,6 +145,7 @@ class Harvester:
             name for name, site in self.traced.space.sites.items() if found.runaway[site.start :][: site.size].any()
         ]
         warnings = [_RUNAWAY.format(terms.listing(runaway))] * bool(runaway)
+        warnings += [_MISSED_MODES] * bool(found.missed)
         return warnings + [str(fidelity.is_random("likelihood"))] * bool(found.random), int(found.evaluations)
 
     def _read(self, subset: Subset, x: np.ndarray, chart: Chart) -> Reading:

@@ -124,6 +124,20 @@ def test_code_that_swallows_the_tracing_error_is_refused(name):
         jaxev.evidence(jaxev.Model(NORMAL, {"survey": SWALLOWING[name]}))
 
 
+def test_so_is_a_cut_that_only_the_posterior_meets():
+    wall = guarded(lambda p: -math.inf if p["x"] > 3.5 else 0.0, lambda p: 0.0)
+    with pytest.raises(jaxev.InputError, match="gives one value when JAX traces it"):
+        jaxev.evidence(jaxev.Model(NORMAL, lambda p: wall(p) + norm.logpdf(4, p["x"], 0.3)))
+
+
+def test_the_parameters_can_be_handed_to_jax_whole():
+    def inner(p):
+        return norm.logpdf(1, p["x"])
+
+    model = jaxev.Model(NORMAL, jax.jit(lambda p: jax.lax.cond(p["x"] > 0, inner, inner, p)))
+    assert jaxev.laplace(model).log_z == pytest.approx(stats.norm.logpdf(1, 0, 2**0.5))
+
+
 def test_so_is_such_a_constraint_or_derived_quantity():
     with pytest.raises(jaxev.InputError, match="constraint gives one value"):
         jaxev.evidence(jaxev.Model(NORMAL, lambda p: p["x"], guarded(lambda p: float(p["x"]) > 0, lambda p: True)))

@@ -60,6 +60,8 @@ def measuring(y):
     truth = -y.size / 2 * np.log(2 * np.pi) - np.log1p(y.size) / 2 - (np.sum(y**2) - y.sum() ** 2 / (1 + y.size)) / 2
     return jaxev.Model({"x": dist.Normal()}, lambda p: norm.logpdf(y, p["x"]).sum()), truth
 """
+# Large blocks then go back to the system when they are freed, so that the peak is that of live arrays.
+EXACT_MALLOC = {"MALLOC_MMAP_THRESHOLD_": "1048576"}
 MEMORY = {
     "dimension": "p = isotropic(1000, 0.5)\n"
     "assert check(p.model, p.truth) > 0.85 * check(p.model, p.truth, target_error=0.004)",
@@ -71,7 +73,7 @@ MEMORY = {
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
 @pytest.mark.parametrize("name", MEMORY)
 def test_memory_stays_under_4_gb(name):
-    subprocess.run([sys.executable, "-c", PRELUDE + MEMORY[name]], check=True)
+    subprocess.run([sys.executable, "-c", PRELUDE + MEMORY[name]], check=True, env=os.environ | EXACT_MALLOC)
 
 
 @pytest.fixture(scope="module")

@@ -16,9 +16,10 @@ import numpyro
 from jax.extend import core
 
 from jaxev.errors import InputError
-from jaxev.model.program import Program, digest, evaluated
+from jaxev.model.program import Program, digest, equations, evaluated
 from jaxev.model.terms import Parameters
 
+SAMPLES = 128  # of the posterior, to compare at if the exception was one of tracing
 POINTS, FEW_POINTS = 16, 2  # to compare at; and for plain Python, which may be slow and is checked again after the run
 # Noise of this size in log L biases log Z by half its square, which is below any error that a run reports.
 NOISE = 0.02
@@ -37,12 +38,25 @@ def fresh_trace(role: str, trace: Callable[[], core.ClosedJaxpr]) -> tuple[core.
     JAX keeps the traces of `jit`, `scan` and the like by the function's identity, with the data that it read then.
     """
     for _ in range(2):
-        with _UNCACHED(object()), _exceptions() as caught:
+        closed = trace()
+        # Each uncached trace leaves entries in JAX's caches, so it is made only where old data could be.
+        with _UNCACHED(object()) if _may_be_cached(closed) else contextlib.nullcontext(), _exceptions() as caught:
             expected = digest(trace())
-        if digest(closed := trace()) == expected:
+        if digest(closed) == expected:
             return closed, caught
         jax.clear_caches()
     raise is_random(role)
+
+
+def _may_be_cached(closed: core.ClosedJaxpr) -> bool:
+    """Whether any part was traced separately, other than a function that JAX or NumPyro has itself wrapped."""
+
+    def is_library_call(equation: core.JaxprEqn, inner: core.Jaxpr) -> bool:
+        file = (inner.debug_info.func_filename or "") if equation.primitive.name in ("jit", "custom_jvp_call") else ""
+        return file.startswith(_OWN_CODE)
+
+    parts = ((eqn, inner) for eqn in equations(closed.jaxpr) for inner in core.jaxprs_in_params(eqn.params))
+    return not all(is_library_call(*part) for part in parts)
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ A point's *depth* is how far the log prior of any one element lies below that of
 beyond a depth that follows the sampler, so a posterior far out in the prior's tail is still reached.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -52,11 +52,8 @@ class PriorDraws(NamedTuple):
 
     def points(self, model: Model) -> Iterator[Parameters]:
         """All the parameters at each draw that is allowed."""
-        for row, allowed in enumerate(self.allowed):
-            if isinstance(allowed, jax.core.Tracer) or allowed:
-                with jax.ensure_compile_time_eval(), terms.explained("prior"):
-                    point = walk(model.prior, lambda name, _, row=row: jnp.asarray(self.values[name][row]))  # type: ignore[misc]
-                yield point
+        rows = (row for row, allowed in enumerate(self.allowed) if isinstance(allowed, jax.core.Tracer) or allowed)
+        return plain_points(model, self.values, rows)
 
     def depths(self, model: Model, parameters: Parameters) -> dict[str, Array]:
         log_densities = _log_densities(model, parameters)
@@ -65,6 +62,14 @@ class PriorDraws(NamedTuple):
     def unless(self, inside: Array, model: Model, parameters: Parameters) -> Parameters:
         """The parameters if `inside`, or else an ordinary draw, which is as quick to evaluate as any."""
         return walk(model.prior, lambda name, _: jnp.where(inside, parameters[name], self.values[name][0]))
+
+
+def plain_points(model: Model, free: Parameters, rows: Iterable[int]) -> Iterator[Parameters]:
+    """All the parameters at some rows of the free ones, as numbers even in a trace."""
+    for row in rows:
+        with jax.ensure_compile_time_eval(), terms.explained("prior"):
+            point = walk(model.prior, lambda name, _, row=row: jnp.asarray(free[name][row]))  # type: ignore[misc]
+        yield point
 
 
 def _log_densities(model: Model, parameters: Parameters) -> dict[str, Array]:

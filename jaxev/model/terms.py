@@ -47,8 +47,17 @@ def required(passed: Any, error: Callable[[], InputError]) -> Any:
     return True
 
 
+@jax.tree_util.register_pytree_node_class
 class _Parameters(dict[str, Array]):
-    role = ""
+    role = "likelihood"
+
+    def tree_flatten(self) -> tuple[tuple[Array, ...], tuple[str, ...]]:
+        """As a dict does, so that it can be handed to `jit`, `cond` or a solver."""
+        return tuple(self[name] for name in sorted(self)), tuple(sorted(self))
+
+    @classmethod
+    def tree_unflatten(cls, names: tuple[str, ...], values: tuple[Array, ...]) -> "_Parameters":
+        return cls(zip(names, values, strict=True))
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"the parameters are a dict: write p[{name!r}]")

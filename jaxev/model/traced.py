@@ -21,7 +21,7 @@ from jaxev.model.parts import parts_of
 from jaxev.model.precision import warn_of_rounded_data
 from jaxev.model.prior_checks import check_priors
 from jaxev.model.program import Program, dependencies, digest, equations
-from jaxev.model.reach import PriorDraws
+from jaxev.model.reach import PriorDraws, plain_points
 from jaxev.model.space import Parameters, Space
 from jaxev.model.supports import Kind
 from jaxev.model.target import Evaluation, Switches, Target
@@ -43,6 +43,7 @@ class TracedModel:
         self.differentiable = True
         self.calls_python = False
         self.guarded = False  # a call may take any time, so none is made where the prior rules the point out
+        self._suspects: dict[str, Callable[[Parameters], Any]] = {}  # that caught an error of tracing
         self._rounded: set[bytes] = set()
         self._parents = self._site_parents()  # the sites that each site's prior reads
         # The outcome of the checks that must wait, because a caller is tracing their data.
@@ -123,9 +124,11 @@ class TracedModel:
     def checked_trace(self, role: str, function: Callable[[Parameters], Any]) -> core.ClosedJaxpr:
         """The trace of one of the user's functions, once it is known to compute what the function does."""
         closed, caught = fidelity.fresh_trace(role, lambda: self._trace(lambda parameters, _: function(parameters)))
-        # Such a constant may match every plain call that is tried, where L is zero over most of the prior.
-        if any(issubclass(kind, terms.NEEDS_A_NUMBER) for kind in caught) and not any(self._sites_read(closed)):
-            raise fidelity.hides_error(role)
+        if any(issubclass(kind, terms.NEEDS_A_NUMBER) for kind in caught):
+            self._suspects[role] = function
+            # A constant may match every plain call that is tried, where L is zero over most of the prior.
+            if not any(self._sites_read(closed)):
+                raise fidelity.hides_error(role)
         if _callbacks(role, closed) or caught:
             points = itertools.islice(
                 self._draws.points(self.model), fidelity.POINTS if caught else fidelity.FEW_POINTS
@@ -134,6 +137,14 @@ class TracedModel:
             self.sound &= terms.required(matches, lambda: fidelity.hides_error(role))
         warn_of_rounded_data(role, closed, self._rounded)
         return closed
+
+    def check_at(self, samples: Parameters) -> None:
+        """Hold the functions that caught an error of tracing to plain calls at these points too."""
+        for role, function in self._suspects.items():
+            count = len(next(iter(samples.values())))
+            rows = range(0, count, max(count // fidelity.SAMPLES, 1))
+            if not fidelity.matches_plain_calls(role, function, plain_points(self.model, samples, rows)):
+                raise fidelity.hides_error(role)
 
     def digest(self) -> str:
         """A hash of the code and the data of the prior and the likelihoods, stable for given library versions."""

@@ -6,7 +6,7 @@ density of a coordinate outwards from its last sample, by Laplace's formula in a
 
 from typing import NamedTuple
 
-from jaxev.arrays import Array, branch, epsilon, finite, iterate, put, repeat, xp
+from jaxev.arrays import Array, branch, epsilon, finite, iterate, put, repeat, select, xp
 from jaxev.model.chart import Chart
 from jaxev.model.target import Target
 from jaxev.tempering import probing
@@ -16,9 +16,10 @@ from jaxev.tempering.summits import curvature_cost, slopes_at
 MAX_DIMENSION = 1024  # each Newton step diagonalises a Hessian
 SUSPECTS = 3  # coordinates, if their correlation with log L is well above its noise:
 LEAST_CORRELATION = 0.15
-# A stride is the length of the outermost twentieth of the samples. Over two more, the log density of an exponential
-# tail falls by about 12, and that of a lighter one by more.
-TAIL_SHARE, STRIDES, LEAST_FALL = 0.05, 2, 1.0
+# A stride is the length of the outermost twentieth of the samples. Over each further one, the log density of an
+# exponential tail falls by about 6, and that of a lighter one by more.
+TAIL_SHARE, STRIDES, LEAST_FALL = 0.05, 5, 1.0
+LEAST_RISE = 0.5  # in log L, along the march and above every sample, which a bounded L does not show
 NEWTON_STEPS, SETTLED = 8, 0.1  # and the squared length, in widths, of a step that ends them
 DIFFERENCE = 0.1  # of a width, so that a width can be measured down to:
 ROUNDINGS = 100
@@ -59,8 +60,9 @@ def divergence(target: Target, chart: Chart, frame: Component, x: Array, log_lik
 
         def follow() -> Divergence:
             tail = x[xp.argsort(-xp.sign(correlation[j]) * x[:, j])[: int(TAIL_SHARE * len(x))]]
-            end, flat = _follow(target.ordered_by(-1), chart, frame, tail, j)
-            rising = probing.evaluate(target.ordered_by(-1), chart, end.x[None]).log_like[0] > log_like.max()
+            start, end, flat = _follow(target.ordered_by(-1), chart, frame, tail, j)
+            first, last = probing.evaluate(target.ordered_by(-1), chart, xp.stack([start.x, end.x])).log_like
+            rising = last > xp.maximum(first, log_like.max()) + LEAST_RISE
             return Divergence(
                 put(found.endless, j, flat & rising),
                 put(found.unresolved, j, end.unresolved),
@@ -72,8 +74,8 @@ def divergence(target: Target, chart: Chart, frame: Component, x: Array, log_lik
     return repeat(min(SUSPECTS, d), visit, nothing)
 
 
-def _follow(target: Target, chart: Chart, frame: Component, tail: Array, j: Array) -> tuple[_Ridge, Array]:
-    """Where the march ended, and whether the marginal stayed flat. `tail` holds samples, the outermost first."""
+def _follow(target: Target, chart: Chart, frame: Component, tail: Array, j: Array) -> tuple[_Ridge, _Ridge, Array]:
+    """Where the march began and ended, and whether the marginal stayed flat. `tail` has the outermost sample first."""
     d = tail.shape[1]
     held = xp.arange(d) == j
     stride = held * (tail[0] - tail[-1])
@@ -92,17 +94,17 @@ def _follow(target: Target, chart: Chart, frame: Component, tail: Array, j: Arra
         log_volume = ridge.log_volume - xp.log(values).sum() / 2
         return _Ridge(ridge.x + step @ factor, factor, log_volume, heights[-1], settled, unresolved, ridge.steps + 1)
 
-    def march(carry: tuple[_Ridge, Array, Array, Array]) -> tuple[_Ridge, Array, Array, Array]:
+    def march(carry: tuple[_Ridge, _Ridge, Array, Array]) -> tuple[_Ridge, _Ridge, Array, Array]:
         ridge, first, _, taken = carry
         last = ridge.steps + NEWTON_STEPS
         ridge = ridge._replace(x=ridge.x + (taken > 0) * stride, settled=xp.array(False))
         ridge = iterate(lambda ridge: ~ridge.settled & ~ridge.unresolved & (ridge.steps < last), newton, ridge)
-        marginal = ridge.height + ridge.log_volume
-        first = xp.where(taken == 0, marginal, first)
-        return ridge, first, ridge.settled & (marginal > first - LEAST_FALL), taken + 1
+        first = select(taken == 0, ridge, first)
+        fall = first.height + first.log_volume - ridge.height - ridge.log_volume
+        return ridge, first, ridge.settled & (fall < LEAST_FALL), taken + 1
 
     widths = ~held * xp.maximum(tail.std(0), epsilon() * abs(tail[0]))
     zero, no, none = xp.zeros(()), xp.array(False), xp.zeros((), int)
-    start = _Ridge(tail[0], xp.diag(widths), zero, zero, no, no, none), zero, ~no, none
-    end, _, flat, _ = iterate(lambda carry: carry[2] & (carry[3] <= STRIDES), march, start)
-    return end, flat
+    start = _Ridge(tail[0], xp.diag(widths), zero, zero, no, no, none)
+    end, first, flat, _ = iterate(lambda carry: carry[2] & (carry[3] <= STRIDES), march, (start, start, ~no, none))
+    return first, end, flat

@@ -97,7 +97,7 @@ class Options:
 
 def check_positive(name: str, value: Any) -> None:
     if not _is_number(value) or not 0 < value < math.inf or (isinstance(value, int) and value > sys.float_info.max):
-        raise InputError(f"{name} must be a positive number, not {value!r}.")
+        raise InputError(f"{name} must be a positive number, and finite, not {value!r}.")
 
 
 def check_seed(seed: Any) -> None:
