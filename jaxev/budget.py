@@ -17,6 +17,7 @@ import jax
 
 Result = TypeVar("Result")
 
+POLLING_SECONDS = 0.02
 _THREAD_SETTINGS = jax.enable_x64, jax.default_matmul_precision, jax.default_device  # which a new thread lacks
 
 
@@ -95,14 +96,16 @@ def run(compiled: Callable[..., Result], *args: Any) -> Result:
                 stack.enter_context(setting)
             return jax.block_until_ready(compiled(*args))
 
-    future = _threads.submit(call)
+    running = []
     try:
-        if futures.wait([future], min(budget.deadline - time.monotonic(), 1e9)).not_done:
-            budget.stop = BudgetSpent()
-    except KeyboardInterrupt as error:
-        budget.stop = error
+        running.append(_threads.submit(call))
+        # A signal that another thread receives, or that comes just before a wait, does not end that wait.
+        while futures.wait(running, POLLING_SECONDS).not_done:
+            budget.check()
+    except BaseException as cause:
+        budget.stop = cause
     if budget.calls_python:  # the user's function must not be running when the verb returns
-        futures.wait([future])
+        futures.wait(running)
     if budget.stop is not None:
         raise budget.stop
-    return future.result()
+    return running[0].result()
