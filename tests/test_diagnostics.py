@@ -14,6 +14,7 @@ from jaxev.model.traced import TracedModel
 from jaxev.tempering import driver, integration
 from jaxev.tempering.judge import judge
 from jaxev.tempering.options import Options
+from jaxev.tempering.review import review
 from jaxev.tempering.state import Check, Stage
 
 LADDERS = 128
@@ -110,3 +111,17 @@ def test_a_support_that_prior_draws_hardly_find_is_unreliable():
 @pytest.mark.parametrize("power", [1.0, 1.5])
 def test_an_infinite_evidence_ends_unreliable(power):
     assert "singular" in " ".join(unreliable(awkward.singular(power).model).warnings)
+
+
+def test_a_missed_combination_of_modes_is_noticed():
+    corners = [[-1, -1], [-1, 1], [1, -1], [1, 1]]
+    traced = TracedModel(awkward.round_peaks([0.25] * 4, corners, [0.05] * 4).model)
+    (run,) = carry_out(traced, {traced.model.datasets: (0.05, 500)}, Options(), Budget()).values()
+    target, mixture = traced.target(traced.model.datasets), run.reference.mixture
+    x, log_like = (np.concatenate(a[: run.kept]) for a in run.samples[:2])
+    with on_host():
+        assert not review(target, run, x, log_like).missed
+        for index in reversed(range(mixture.size)):
+            mixture = mixture.remove(index) if np.all(mixture.at(index).mean > 0) else mixture
+        lacking, seen = run._replace(reference=run.reference._replace(mixture=mixture)), (x < 0).any(1)
+        assert review(target, lacking, x[seen], log_like[seen]).missed

@@ -38,20 +38,17 @@ def test_a_mixture_keeps_the_mass_outside_its_first_component():
     assert jaxev.laplace(model).log_z == pytest.approx(truth, abs=0.2)
 
 
-MISSED_IN_SILENCE = pytest.mark.xfail(reason="the search dismisses a mode a million times wider than its frame")
-
-
-@pytest.mark.filterwarnings("ignore:This result is not reliable")
-@pytest.mark.parametrize(
-    ("width", "data"),
-    [(1e-2, [1, 1, 1]), (1e-6, [1, 1, 1]), pytest.param(1e-6, [1, 0.3, -1.4], marks=MISSED_IN_SILENCE)],
-)
-def test_spikes_and_slabs_are_right_or_say_that_modes_were_missed(width, data):
+def spikes_and_slabs(width, data):
     prior = dist.MixtureSameFamily(dist.Categorical(np.ones(2) / 2), dist.Normal(0, np.array([width, 10])))
-    z = jaxev.evidence(measured(prior.expand([3]), np.array(data, float)))
     truth = np.log(stats.norm.pdf(np.array(data)[:, None], 0, np.hypot(0.5, [width, 10])).mean(1)).sum()
-    is_right = abs(z.log_z - truth) < 4 * z.error
-    assert [warning[:16] for warning in z.warnings] == ["Points that take"] * (not is_right)
+    return measured(prior.expand([len(data)]), np.array(data, float)), truth
+
+
+@pytest.mark.parametrize(("width", "data"), [(1e-2, [1, 1, 1]), (1e-4, [1, 1, 1]), (1e-6, [1, 0.3, -1.4])])
+def test_a_slab_is_found_however_much_wider_it_is_than_the_spike(width, data):
+    model, truth = spikes_and_slabs(width, data)
+    z = jaxev.evidence(model)
+    assert z.log_z == pytest.approx(truth, abs=4 * z.error)
 
 
 def log_z_on_a_grid(model):

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxev.arrays import Array, compiled, epsilon, finite, put, select, update, xp
+from jaxev.arrays import Array, branch, compiled, epsilon, finite, put, select, update, xp
 from jaxev.model.chart import Chart
 from jaxev.model.reach import STRIDE
 from jaxev.model.target import Target
@@ -96,18 +96,29 @@ def _climbs(
 
 def gaussian_at(target: Target, run: Run, x: Array) -> tuple[Component, Array]:
     """The Gaussian with the curvature at x, from differences of gradients; and whether x is no true summit."""
-    frame, d = run.scout.metric, len(x)
+    target, frame, d = target.ordered_by(-1), run.scout.metric, len(x)
     step = epsilon() ** (0.4 if target.differentiable else 0.2)
     points = x + step * xp.concatenate([frame.factor, -frame.factor])
-    _, slopes = slopes_at(target.ordered_by(-1), run.reference.chart, frame, points)
+    near, slopes = slopes_at(target, run.reference.chart, frame, points)
     curvature = finite((slopes[d:] - slopes[:d]) / (2 * step))
     values, vectors = xp.linalg.eigh((curvature + curvature.T) / 2)
-    flat = values < 0.02
+    slope, flat = slopes.mean(0) @ vectors, values < 0.02
+
+    def fits() -> Array:
+        """Whether the height falls as this Gaussian's does, a standard deviation from its peak along every axis."""
+        points = centre + xp.concatenate([axes, -axes])
+        falls = near.mean() + xp.sum(slope**2 / values) / 2 - probing.heights(target, run.reference.chart, points)
+        return xp.all((falls > 0.1) & (falls < 2))
+
+    # A mode far wider than the frame looks flat, and a climb stops short of its peak.
+    axes = (vectors * values**-0.5).T @ frame.factor
+    centre = x + (slope * values**-0.5) @ axes
+    wide = branch(flat.any() & (values > 0).all(), fits, lambda: xp.array(False))
     # Beside a bending ridge, an upturn says how soon it bends away. A flat direction gets the population's width.
-    values = xp.where(flat, xp.maximum(-values, 1), values)
+    values = xp.where(flat & ~wide, xp.maximum(-values, 1), values)
     shape = frame.reshaped((vectors * values**-0.5).T, vectors * values**0.5, -xp.sum(xp.log(values)) / 2)
-    rising = xp.sum((slopes.mean(0) @ vectors) ** 2 / values) > 0.1
-    return update(shape, log_weight=0, mean=x, heavy_share=LEAST_HEAVY_SHARE), flat.any() | rising
+    ridge = ~wide & (flat.any() | (xp.sum(slope**2 / values) > 0.1))
+    return update(shape, log_weight=0, mean=xp.where(wide, centre, x), heavy_share=LEAST_HEAVY_SHARE), ridge
 
 
 def several(frame: Component, ends: Ends) -> Array:
