@@ -61,11 +61,15 @@ def divergence(target: Target, chart: Chart, frame: Component, x: Array, log_lik
         def follow() -> Divergence:
             tail = x[xp.argsort(-xp.sign(correlation[j]) * x[:, j])[: int(TAIL_SHARE * len(x))]]
             start, end, flat = _follow(target.ordered_by(-1), chart, frame, tail, j)
-            first, last = probing.evaluate(target.ordered_by(-1), chart, xp.stack([start.x, end.x])).log_like
-            rising = last > xp.maximum(first, log_like.max()) + LEAST_RISE
+            nudged = end.x * (1 + 10 * ROUNDINGS * epsilon())
+            seen = probing.evaluate(target.ordered_by(-1), chart, xp.stack([tail[0], start.x, end.x, nudged]))
+            rising = seen.log_like[2] > xp.maximum(seen.log_like[1], log_like.max()) + LEAST_RISE
+            # Differences that reach into a steep wall give a narrow width too, which the heights do not bear out.
+            sampled, _, reached, beside = probing.height_of(seen)
+            narrowing = end.unresolved & (reached > sampled - d) & (reached > beside + LEAST_FALL)
             return Divergence(
                 put(found.endless, j, flat & rising),
-                put(found.unresolved, j, end.unresolved),
+                put(found.unresolved, j, narrowing),
                 found.evaluations + end.steps * curvature_cost(target, d) + probing.BATCH,
             )
 
