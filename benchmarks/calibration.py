@@ -23,8 +23,8 @@ from matplotlib.figure import Figure
 from scipy import special, stats
 
 import jaxev
-from jaxev.benchmark import awkward
-from jaxev.benchmark.problems import SPEED_PROBLEMS
+from jaxev._benchmark import awkward
+from jaxev._benchmark.problems import SPEED_PROBLEMS
 
 # Seeds take these in turn. The first is the default; at the second, the error decides when most runs stop.
 TARGETS = 0.05, 0.008

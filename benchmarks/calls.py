@@ -5,8 +5,8 @@ import statistics
 import jax
 from speed import PROBLEMS
 
-from jaxev.benchmark.counting import counted
-from jaxev.benchmark.samplers import SAMPLERS
+from jaxev._benchmark.counting import counted
+from jaxev._benchmark.samplers import SAMPLERS
 
 SEEDS = {"jaxev-expensive": 10, "nautilus": 1}
 

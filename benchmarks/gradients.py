@@ -15,7 +15,7 @@ import optax
 from jax.scipy.stats import norm
 
 import jaxev
-from jaxev.benchmark.race import machine
+from jaxev._benchmark.race import machine
 
 PARAMETERS, POINTS, NOISE, OFFSET = 10, 40, 0.2, 0.2
 STEPS, TIMED_STEPS, TIMED_CALLS = 100, 10, 3

@@ -15,7 +15,7 @@ import numpyro.distributions as dist
 from jax.scipy.stats import norm
 
 import jaxev
-from jaxev.report.table import Report
+from jaxev._display.table import Report
 
 SIZES = (2, 50)
 LIBRARIES = ("matplotlib.figure", "getdist", "anesthetic", "arviz")

@@ -3,7 +3,7 @@
 import numpy as np
 
 import jaxev
-from jaxev.benchmark.awkward import isotropic
+from jaxev._benchmark.awkward import isotropic
 
 SIZES = (20, 200, 2000)
 

@@ -22,8 +22,8 @@ from published import PUBLISHED
 from scipy import integrate, special, stats
 
 import jaxev
-from jaxev.benchmark.problems import SPEED_PROBLEMS, Problem
-from jaxev.report.plots import canvas
+from jaxev._benchmark.problems import SPEED_PROBLEMS, Problem
+from jaxev._display.plots import canvas
 
 SEEDS = 20
 RIVAL_SECONDS = 10  # of warm runs on one problem, after which SMC gets no more seeds; the others get a third of it

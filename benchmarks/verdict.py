@@ -16,12 +16,12 @@ import numpyro.distributions as dist
 import typer
 
 import jaxev
-from jaxev.consistency import EFFECTIVE_SAMPLES, checked_splits
-from jaxev.report.consistency import Consistency, Roles
-from jaxev.report.evidence import Replicates
-from jaxev.report.ratio import joined
-from jaxev.report.verdict import MILD_TENSION, TENSION
-from jaxev.tempering.state import LEAST_LADDERS
+from jaxev._results.consistency import Consistency, Roles
+from jaxev._results.evidence import Replicates
+from jaxev._results.ratio import joined
+from jaxev._results.verdict import MILD_TENSION, TENSION
+from jaxev._tempering.state import LEAST_LADDERS
+from jaxev._verbs.consistency import EFFECTIVE_SAMPLES, checked_splits
 
 TABLES = {2: 4000, 3: 2000, 5: 1000, 10: 600, 30: 240}  # for each number of datasets; half as many for the power
 LOG_Z_ERROR = 0.005

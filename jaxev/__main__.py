@@ -1,3 +1,3 @@
-from jaxev.cli import app
+from jaxev._cli.commands import app
 
 app(prog_name="jaxev")

@@ -14,7 +14,7 @@ from jax.scipy.stats import norm
 from scipy import integrate, stats
 
 import jaxev
-from jaxev.report import archive
+from jaxev._storage import archive
 
 # Names that would be a path, mathematics or HTML if anything took them for more than text.
 X, OWN, A, B = "x/y", "$n_1$ <b>", "_a $5", "b & 50% $\\frac"

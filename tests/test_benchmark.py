@@ -13,10 +13,10 @@ from scipy import stats
 from typer.testing import CliRunner
 
 import jaxev
-from jaxev.benchmark.counting import counted
-from jaxev.benchmark.samplers import SAMPLERS
-from jaxev.cli import app
-from jaxev.report.benchmark import Benchmark, Entry, Trial
+from jaxev._benchmark.counting import counted
+from jaxev._benchmark.samplers import SAMPLERS
+from jaxev._cli.commands import app
+from jaxev._results.benchmark import Benchmark, Entry, Trial
 
 DRAWS = 4000
 TRUTH = 2 * stats.norm.logpdf(1, 0, math.hypot(1, 0.3))

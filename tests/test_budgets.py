@@ -11,7 +11,7 @@ from jax.scipy.stats import norm
 from scipy import stats
 
 import jaxev
-from jaxev import budget
+from jaxev import _budget as budget
 
 pytestmark = pytest.mark.filterwarnings("ignore:This result is not reliable")
 

@@ -12,9 +12,9 @@ from results import fill_the_disk, joint, rewrite
 from scipy import stats
 
 import jaxev
-from jaxev import checkpoint
-from jaxev.benchmark import race
-from jaxev.report.benchmark import Trial
+from jaxev._benchmark import race
+from jaxev._results.benchmark import Trial
+from jaxev._storage import checkpoint
 
 FIXTURES = Path(__file__).with_name("fixtures")
 

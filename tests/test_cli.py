@@ -12,7 +12,7 @@ from results import A, B, fill_the_disk, joint, measurements, unreliable, withou
 from scipy import stats
 from typer.testing import CliRunner
 
-from jaxev.cli import app
+from jaxev._cli.commands import app
 
 MODEL = """
 import numpyro.distributions as dist
@@ -115,7 +115,7 @@ def finishing(file, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def command(result, meanwhile=lambda: None):
-        monkeypatch.setattr("jaxev.evidences.evidence", lambda *_, **__: (meanwhile(), result)[1])
+        monkeypatch.setattr("jaxev.evidence", lambda *_, **__: (meanwhile(), result)[1])
         return run("evidence", file(), "--output", "z.npz", "--plot", "z.svg")
 
     return command

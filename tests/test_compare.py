@@ -91,8 +91,8 @@ def finished(*names):
 def unsampled(monkeypatch):
     """The models that `compare` asked the engine for."""
     asked = []
-    monkeypatch.setattr("jaxev.comparison.joint_evidence", lambda traced, *_: (asked.append(traced), joint())[1])
-    monkeypatch.setattr("jaxev.comparison.approximate", lambda *_: measurements().laplace(A, B))
+    monkeypatch.setattr("jaxev._verbs.compare.joint_evidence", lambda traced, *_: (asked.append(traced), joint())[1])
+    monkeypatch.setattr("jaxev._verbs.compare.approximate", lambda *_: measurements().laplace(A, B))
     return asked
 
 

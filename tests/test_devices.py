@@ -16,8 +16,8 @@ if len(sys.argv) > 1:
     loopback_only = dict(coordinator_bind_address=address, cluster_detection_method="deactivate")
     jax.distributed.initialize(address, 2, rank, **loopback_only)
 import jaxev
-from jaxev.benchmark.awkward import isotropic
-from jaxev.checkpoint import archive
+from jaxev._benchmark.awkward import isotropic
+from jaxev._storage.checkpoint import archive
 problem = isotropic(2, 0.5)
 z = jaxev.evidence(problem.model, devices=jax.devices(), checkpoint="run.npz", {options})
 ladders = archive.read("run.npz")[1]["0.chains.x"].shape[1] if jax.process_index() == 0 else None

@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 
 import jaxev
-from jaxev.arrays import on_host, put
-from jaxev.benchmark import awkward
-from jaxev.budget import Budget
-from jaxev.campaign import carry_out
-from jaxev.model.traced import TracedModel
-from jaxev.tempering import driver, integration
-from jaxev.tempering.judge import judge
-from jaxev.tempering.options import Options
-from jaxev.tempering.review import review
-from jaxev.tempering.state import Check, Stage
+from jaxev._arrays import on_host, put
+from jaxev._benchmark import awkward
+from jaxev._budget import Budget
+from jaxev._model.traced import TracedModel
+from jaxev._tempering import driver, integration
+from jaxev._tempering.judge import judge
+from jaxev._tempering.options import Options
+from jaxev._tempering.review import review
+from jaxev._tempering.state import Check, Stage
+from jaxev._verbs.scheduler import carry_out
 
 LADDERS = 128
 PROBLEM = awkward.isotropic(10, 0.1)

@@ -10,8 +10,8 @@ from jax.scipy.stats import norm
 from scipy import integrate, stats
 
 import jaxev
-from jaxev.benchmark import awkward
-from jaxev.benchmark.problems import SPEED_PROBLEMS
+from jaxev._benchmark import awkward
+from jaxev._benchmark.problems import SPEED_PROBLEMS
 
 NORMAL = {"x": dist.Normal(0, 1)}
 ONE_DATUM = stats.norm.logpdf(1, 0, 2**0.5)

@@ -15,7 +15,7 @@ from pytest import approx  # noqa: PT013
 from results import EVERY_KIND, OWN, A, B, X, joint, measurements, unreliable
 
 import jaxev
-from jaxev.report.table import Report, to_scale
+from jaxev._display.table import Report, to_scale
 
 EXPORTS = {
     "to_arviz": "arviz",

@@ -17,7 +17,7 @@ from jax.scipy.stats import norm
 from scipy import stats
 
 import jaxev
-from jaxev.model.traced import TracedModel
+from jaxev._model.traced import TracedModel
 
 NORMAL = {"x": dist.Normal(0, 1)}
 
@@ -25,7 +25,7 @@ NORMAL = {"x": dist.Normal(0, 1)}
 STALE = """
 import jax, jax.numpy as jnp, numpy as np, numpyro, numpyro.distributions as dist, jaxev
 from jax.scipy.stats import norm
-from jaxev.model.traced import TracedModel
+from jaxev._model.traced import TracedModel
 jax.config.update("jax_enable_x64", True)
 
 def term(x): return norm.logpdf(DATUM, x)

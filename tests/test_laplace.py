@@ -14,10 +14,10 @@ from scipy import integrate, special, stats
 
 import jaxev
 from jaxev import Model
-from jaxev.gaussian.host import HASTY
-from jaxev.gaussian.laplace import fit_gaussian
-from jaxev.gaussian.pure import gaussian_log_z, gaussian_log_zs
-from jaxev.model.traced import TracedModel
+from jaxev._laplace.host import HASTY
+from jaxev._laplace.laplace import fit_gaussian
+from jaxev._laplace.pure import gaussian_log_z, gaussian_log_zs
+from jaxev._model.traced import TracedModel
 
 NORMAL, UNIT = dist.Normal(0.0, 1.0), dist.Uniform(0.0, 1.0)
 KEY = jax.random.key(0, impl="philox4x32")

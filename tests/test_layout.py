@@ -49,7 +49,7 @@ def test_imports_point_down():
 
 
 def test_every_public_name_loads_and_a_module_does_not_hide_its_verb():
-    from jaxev.consistency import consistency
+    from jaxev._verbs.consistency import consistency
 
     assert jaxev.consistency is consistency
     assert all(callable(getattr(jaxev, name)) for name in jaxev.__all__)

@@ -14,10 +14,10 @@ from numpyro.infer.util import log_density
 from scipy import integrate, stats
 
 import jaxev
-from jaxev.model.chart import Chart, Edges, from_gap, gap_to_bound, rechart
-from jaxev.model.program import Program
-from jaxev.model.space import Space
-from jaxev.model.traced import TracedModel
+from jaxev._model.chart import Chart, Edges, from_gap, gap_to_bound, rechart
+from jaxev._model.program import Program
+from jaxev._model.space import Space
+from jaxev._model.traced import TracedModel
 
 NORMAL = {"x": dist.Normal(0, 1)}
 

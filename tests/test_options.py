@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 
 import jaxev
-from jaxev.benchmark import awkward, problems
-from jaxev.benchmark.counting import counted
+from jaxev._benchmark import awkward, problems
+from jaxev._benchmark.counting import counted
 
 
 def barker(key, state, log_density, step_size, effort):

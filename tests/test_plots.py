@@ -15,7 +15,7 @@ from scipy import stats
 from typer.testing import CliRunner
 
 import jaxev
-from jaxev.cli import app
+from jaxev._cli.commands import app
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # such as that of a layout which has collapsed
 
@@ -127,7 +127,7 @@ def test_the_command_line_draws_and_redraws(ending, start, tmp_path):
 
 
 def test_a_missing_library_is_named_before_the_run(monkeypatch, tmp_path):
-    for module in [name for name in sys.modules if name.startswith("jaxev.report.plots")]:
+    for module in [name for name in sys.modules if name.startswith("jaxev._display.plots")]:
         monkeypatch.delitem(sys.modules, module)
     monkeypatch.setitem(sys.modules, "getdist", None)
     outcome = CliRunner().invoke(app, ["evidence", "model.py", "--plot", f"{tmp_path}/z.pdf"])

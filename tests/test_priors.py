@@ -15,10 +15,10 @@ from numpyro.infer.reparam import LocScaleReparam
 from scipy import integrate, special, stats
 
 import jaxev
-from jaxev.arrays import new_key
-from jaxev.model import prior_checks, supports
-from jaxev.model.program import evaluated
-from jaxev.model.traced import TracedModel
+from jaxev._arrays import new_key
+from jaxev._model import prior_checks, supports
+from jaxev._model.program import evaluated
+from jaxev._model.traced import TracedModel
 
 
 def mixture(weights, *parts, **options):

@@ -7,8 +7,8 @@ import pytest
 from scipy import special, stats
 
 import jaxev
-from jaxev.benchmark import problems
-from jaxev.benchmark.problems import SPEED_PROBLEMS
+from jaxev._benchmark import problems
+from jaxev._benchmark.problems import SPEED_PROBLEMS
 
 # Each problem's dimension and log Z, as usually quoted.
 QUOTED = {

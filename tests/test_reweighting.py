@@ -22,9 +22,9 @@ from results import (
 from scipy import stats
 
 import jaxev
-from jaxev.model.readout import SitePrior
-from jaxev.report.evidence import Evidence, Replicates
-from jaxev.report.reweighting import NEW_DRAWS
+from jaxev._model.readout import SitePrior
+from jaxev._results.evidence import Evidence, Replicates
+from jaxev._results.reweighting import NEW_DRAWS
 
 
 @pytest.mark.parametrize(

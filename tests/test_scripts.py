@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from jaxev.cli import app
-from jaxev.model.script import Script
+from jaxev._cli.commands import app
+from jaxev._cli.script import Script
 
 MODEL = """
 import importlib, os, sys

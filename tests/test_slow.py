@@ -11,8 +11,8 @@ import numpyro.distributions as dist
 import pytest
 
 import jaxev
-from jaxev.benchmark.awkward import HARDER_PROBLEMS
-from jaxev.benchmark.problems import SPEED_PROBLEMS
+from jaxev._benchmark.awkward import HARDER_PROBLEMS
+from jaxev._benchmark.problems import SPEED_PROBLEMS
 
 pytestmark = pytest.mark.slow
 
@@ -48,7 +48,7 @@ def test_two_planets_under_the_broad_prior_hold_both_labellings_of_the_narrow_on
 PRELUDE = """
 import re, pathlib, numpy as np, numpyro.distributions as dist, jaxev
 from jax.scipy.stats import norm
-from jaxev.benchmark.awkward import isotropic
+from jaxev._benchmark.awkward import isotropic
 def check(model, truth, **options):
     z = jaxev.evidence(model, **options)
     assert z.reliable and abs(z.log_z - truth) < 4.5 * z.error, (z, truth)

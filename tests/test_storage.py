@@ -29,8 +29,8 @@ from scipy import stats
 from typer.testing import CliRunner
 
 import jaxev
-from jaxev.cli import app
-from jaxev.report import archive
+from jaxev._cli.commands import app
+from jaxev._storage import archive
 
 FIXTURES = Path(__file__).with_name("fixtures")
 
@@ -279,7 +279,7 @@ def test_an_unreliable_result_stays_unreliable(tmp_path):
 
 def test_libraries_load_only_when_used():
     script = f"""
-import sys, jaxev.cli
+import sys, jaxev._cli.commands
 assert not {{"jax", "matplotlib"}} & set(sys.modules)
 z = jaxev.load({str(FIXTURES / "format1/consistency.npz")!r})
 assert not {{"matplotlib", "getdist", "arviz", "anesthetic"}} & set(sys.modules)

@@ -8,13 +8,13 @@ import pytest
 from scipy import special
 
 import jaxev
-from jaxev.arrays import on_host, update
-from jaxev.model.traced import TracedModel
-from jaxev.tempering import sweep
-from jaxev.tempering.flow import Coefficients
-from jaxev.tempering.kernels import KERNELS
-from jaxev.tempering.seams import cross_seams
-from jaxev.tempering.state import BLOCK, Chains, Goal, Plan, new_run
+from jaxev._arrays import on_host, update
+from jaxev._model.traced import TracedModel
+from jaxev._tempering import sweep
+from jaxev._tempering.flow import Coefficients
+from jaxev._tempering.kernels import KERNELS
+from jaxev._tempering.seams import cross_seams
+from jaxev._tempering.state import BLOCK, Chains, Goal, Plan, new_run
 
 BETAS, LADDERS = np.array([0.2, 0.6, 1.0]), 4000
 MODEL = jaxev.Model(

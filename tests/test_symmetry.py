@@ -11,7 +11,7 @@ from jax.scipy.stats import norm
 from scipy import special, stats
 
 import jaxev
-from jaxev.report import archive
+from jaxev._storage import archive
 
 CENTRES, COUNTS, WIDTH = np.array([-3.0, -1.0, 1.0, 3.0]), np.array([5.0, 1.0, 9.0, 3.0]), 0.1
 LABELLINGS = np.array(list(itertools.permutations(range(4))))

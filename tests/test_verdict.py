@@ -12,8 +12,8 @@ import pytest
 from pytest import approx  # noqa: PT013
 from scipy import stats
 
-from jaxev.report.consistency import Roles
-from jaxev.report.verdict import corrected_sigma, missing_sigmas, verdict
+from jaxev._results.consistency import Roles
+from jaxev._results.verdict import corrected_sigma, missing_sigmas, verdict
 
 BENCHMARK = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "verdict.py")))
 NOISELESS = 1e12  # samples

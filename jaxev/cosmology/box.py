@@ -4,8 +4,8 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
 
+from jaxev._model.space import Parameters
 from jaxev.cosmology.background import Cosmology, expansion_rate
-from jaxev.model.space import Parameters
 
 BOX = {
     "omega_b": (0.005, 0.05),

@@ -7,6 +7,8 @@ from typing import Literal
 import jax.numpy as jnp
 from jax import Array
 
+from jaxev._model.model import Likelihood, Model
+from jaxev._model.space import Parameters
 from jaxev.cosmology import emulator
 from jaxev.cosmology.background import age
 from jaxev.cosmology.bandpowers import L_MAX, BandPowers, acbar, cbi, vsa
@@ -14,8 +16,6 @@ from jaxev.cosmology.box import BOX, has_big_bang, uniform_priors, universe
 from jaxev.cosmology.galaxies import BiasPrior, sdss
 from jaxev.cosmology.supernovae import riess2004
 from jaxev.cosmology.wmap import L_MAX_TT, Wmap, wmap1
-from jaxev.model.model import Likelihood, Model
-from jaxev.model.space import Parameters
 
 
 def concordance_2004(

@@ -17,12 +17,12 @@ from jax import Array
 from jax.typing import ArrayLike
 from scipy.interpolate import CubicSpline
 
+from jaxev._model.space import Parameters
 from jaxev.cosmology.background import growth_today, sound_horizon
 from jaxev.cosmology.box import BOX, has_big_bang, universe
 from jaxev.cosmology.likelihoods import cmb_distance_parameters
 from jaxev.cosmology.recombination import decoupling_redshift
 from jaxev.errors import InputError
-from jaxev.model.space import Parameters
 
 # The CMB network is trained on this part of the box. The posterior has no mass to speak of beyond it.
 CMB_REGION = {"omega_b": (0.012, 0.05), "omega_dm": (0.03, 0.35), "l_A": (275.0, 330.0)}

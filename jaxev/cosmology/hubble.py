@@ -1,9 +1,9 @@
 """Do DESI, Planck and SH0ES agree?"""
 
+from jaxev._model.model import Model
 from jaxev.cosmology.box import uniform_priors, universe
 from jaxev.cosmology.likelihoods import desi_dr2_bao, planck2018_distance_priors, sh0es
 from jaxev.cosmology.recombination import drag_horizon
-from jaxev.model.model import Model
 
 
 def hubble_tension() -> Model:

@@ -8,15 +8,15 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.tree_util import Partial
 
+from jaxev._model.model import Likelihood, Model
+from jaxev._model.space import Parameters
+from jaxev._model.terms import total_log_likelihood
 from jaxev.cosmology.background import expansion_rate
 from jaxev.cosmology.box import has_big_bang, uniform_priors, universe
 from jaxev.cosmology.choices import check_choice
 from jaxev.cosmology.hubble import hubble_tension
 from jaxev.cosmology.likelihoods import Compression, planck2018_distance_priors
 from jaxev.cosmology.supernovae import pantheon_plus, union3
-from jaxev.model.model import Likelihood, Model
-from jaxev.model.space import Parameters
-from jaxev.model.terms import total_log_likelihood
 
 _SAMPLES = {"union3": union3, "pantheon_plus": pantheon_plus}
 

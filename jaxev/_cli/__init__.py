@@ -1,0 +1,1 @@
+"""The command line: commands, model files and progress."""

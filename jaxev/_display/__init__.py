@@ -1,0 +1,1 @@
+"""Tables, plots and exports. Nothing here knows the classes of results."""

@@ -1,0 +1,5 @@
+"""Figures. Each is built without pyplot, so none leaves any global state behind."""
+
+from jaxev._extras import require
+
+require("matplotlib", "getdist")

@@ -1,0 +1,190 @@
+"""One comparison between groups of datasets."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from jaxev._model.terms import check_names
+from jaxev._results.evidence import Evidence, mean_and_error
+from jaxev._results.laplace import Laplace
+from jaxev.errors import InputError
+
+Group = tuple[str, ...]
+Split = tuple[Group, ...]
+
+LEAST_DIMENSION = 0.2
+MARGIN = 3  # the errors by which a figure must pass a value to be clearly beyond it
+GAUSSIAN_TOLERANCE = 0.3  # in log R, beyond the exact figure's own error
+
+
+def split_of(datasets: Sequence[str], request: Any) -> Split:
+    """A comparison in its one form: groups in the model's order, and larger ones first."""
+    if not isinstance(request, tuple | list) or len(request) < 2 or not all(request):
+        raise InputError(
+            f"A comparison needs two or more datasets or groups, such as {tuple(datasets[:2])}; not {request!r}."
+        )
+    groups = [tuple(part) if isinstance(part, tuple | list) else (part,) for part in request]
+    check_names(datasets, [name for group in groups for name in group])
+    ordered = (joined(datasets, [group]) for group in groups)
+    return tuple(sorted(ordered, key=lambda group: (-len(group), datasets.index(group[0]))))
+
+
+def joined(datasets: Sequence[str], groups: Sequence[Group]) -> Group:
+    return tuple(name for name in datasets if any(name in group for group in groups))
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """Whether some groups of datasets agree. Each figure's standard error stands beside it.
+
+    Attributes
+    ----------
+    log_r
+        log Z(all together) - Σ log Z(each). Above zero, the data favour one set of parameters for all.
+    odds
+        R times the prior odds: the odds that the groups share their parameters.
+    gaussian_log_r, gaussian_reliable
+        The same from Fisher matrices, and whether those passed their checks and agree with the exact figure.
+    delta_chi2, volume_term
+        log R = volume_term - Δχ² / 2, with Δχ² = χ²_min(all) - Σ χ²_min(each).
+    log_s, information
+        The suspiciousness ⟨log L⟩_all - Σ ⟨log L⟩_each, which hardly depends on the prior's width; and log R - log S.
+    d, p, sigma
+        The number of directions that the groups both constrain, p = chi2.sf(d - 2 log S, d), and its two-sided
+        Gaussian equivalent. p and sigma are NaN unless d is clearly above zero.
+    support_shift
+        The part of log R that comes from regions of zero likelihood, without any data agreeing.
+    """
+
+    groups: Split
+    log_r: float
+    error: float
+    log_odds: float
+    odds: float
+    gaussian_log_r: float
+    gaussian_reliable: bool
+    delta_chi2: float
+    volume_term: float
+    log_s: float
+    log_s_error: float
+    information: float
+    information_error: float
+    d: float
+    d_error: float
+    p: float
+    p_error: float
+    sigma: float
+    sigma_error: float
+    support_shift: float
+    reliable: bool
+
+    @property
+    def label(self) -> str:
+        return " vs ".join("+".join(group) for group in self.groups)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The sizes of the groups: (1, 1) for a pair."""
+        return tuple(map(len, self.groups))
+
+    @property
+    def has_sigma(self) -> bool:
+        return not math.isnan(self.sigma)
+
+    @property
+    def too_noisy(self) -> bool:
+        """Whether `sigma` is missing only because d's error cannot tell one shared direction from none."""
+        return not self.has_sigma and self.d + MARGIN * self.d_error >= 1
+
+    @property
+    def d_is_zero(self) -> bool:
+        """Whether d is measured to be about zero."""
+        return not self.too_noisy and abs(self.d) <= max(MARGIN * self.d_error, LEAST_DIMENSION)
+
+    @functools.cached_property
+    def least_sigma(self) -> float:
+        """The tension that the verdict counts: the greater of what log S and R show, allowing for their errors.
+
+        Where `sigma` is undefined, log S shows the tension that remains however large d may be. R bounds a p-value
+        whatever the posteriors' shapes: if the datasets agree, the mean of 1/R is at most 1, so P(R ≤ r) ≤ r.
+        """
+        by_s = 0.0
+        if self.has_sigma:
+            by_s = self.sigma / math.hypot(1, self.sigma_error)  # the noise widens its scatter under agreement
+        elif (log_s := self.log_s + MARGIN * self.log_s_error) < 0:
+            by_s = float(tension(np.array(log_s), max(self.d + MARGIN * self.d_error, 1))[1])
+        # The noise raises the mean of 1/R by exp(error² / 2).
+        return float(np.fmax(by_s, sigma_of(self.log_r + self.error**2 / 2)))
+
+
+def sigma_of(log_p: np.ndarray | float) -> np.ndarray:
+    """The two-sided Gaussian equivalent of p, or of a bound on it that may pass 1."""
+    return np.abs(special.ndtri_exp(np.minimum(log_p, 0) - math.log(2)))
+
+
+def tension(log_s: np.ndarray, d: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+    """p and sigma; sigma stays finite where p underflows."""
+    shape, x = d / 2, np.maximum(d / 2 - log_s, 0)
+    p = special.gammaincc(shape, x)
+    with np.errstate(all="ignore"):
+        log_p = np.where(p > 1e-300, np.log(p), (shape - 1) * np.log(x) - x - special.gammaln(shape))
+    return p, sigma_of(log_p)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def ratio(
+    split: Split,
+    whole: Group,
+    evidences: Mapping[Group, Evidence],
+    gaussians: Mapping[Group, Laplace],
+    prior_odds: float,
+) -> Ratio:
+    def contrast(value: Any) -> Any:
+        return value(whole) - sum(value(group) for group in split)
+
+    # The supports are counted from a few hundred draws, so a shift within their noise is not reported.
+    details = {group: found for group in (*split, whole) if (found := evidences[group].diagnostics)}
+    support_shift = contrast(lambda group: details[group].log_support if group in details else 0.0)
+    support_noise = math.sqrt((len(split) - 1) * sum(found.log_support_error**2 for found in details.values()))
+
+    # A constraint's mass is in every evidence, ladder by ladder, so its error enters the right number of times.
+    log_rs, log_ss, variances = contrast(lambda group: np.array(evidences[group].replicates))
+    (log_r, error), (log_s, log_s_error), (d, d_error) = map(mean_and_error, (log_rs, log_ss, 0 - 2 * variances))
+    p = p_error = sigma = sigma_error = math.nan
+    if d > max(MARGIN * d_error, LEAST_DIMENSION):
+        p, sigma = map(float, tension(np.array(log_s), d))
+        count = len(log_ss)
+        without_each = tension((count * log_s - log_ss) / (count - 1), (count * d + 2 * variances) / (count - 1))
+        p_error, sigma_error = (float(values.std() * (count - 1) ** 0.5) for values in without_each)  # the jackknife
+
+    gaussian_log_r = contrast(lambda group: gaussians[group].log_z)
+    close = not abs(gaussian_log_r - log_r) > GAUSSIAN_TOLERANCE + 4 * error
+    delta_chi2 = float(np.maximum(contrast(lambda group: gaussians[group].chi2), 0))
+    log_odds = log_r + math.log(prior_odds)
+    return Ratio(
+        split,
+        log_r,
+        math.inf if math.isnan(error) else error,
+        log_odds,
+        float(np.exp(log_odds)),
+        gaussian_log_r,
+        close and all(gaussians[group].reliable for group in (*split, whole)),
+        delta_chi2,
+        log_r + delta_chi2 / 2,
+        log_s,
+        log_s_error,
+        *mean_and_error(log_rs - log_ss),
+        d,
+        d_error,
+        p,
+        p_error,
+        sigma,
+        sigma_error,
+        0.0 if abs(support_shift) < 3 * support_noise else support_shift,
+        all(evidences[group].reliable for group in (*split, whole)),
+    )

@@ -1,0 +1,172 @@
+"""What a table of ratios says as a whole: one test over all its rows, and the words for it."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from scipy import special
+
+from jaxev._results.ratio import MARGIN, Group, Ratio, sigma_of
+
+TENSION, MILD_TENSION = 3.0, 2.0  # in sigma, after the correction: false alarms of 0.27% and 4.6% at most
+NOTABLE_LOG_R = 1.0  # where a preference begins on Jeffreys' scale
+NAMED = 3  # in a list, so that no sentence grows with the table
+
+
+def _corrected_log_ps(ratios: Sequence[Ratio]) -> np.ndarray:
+    """Each row's log p after Bonferroni's correction, which holds however the rows are correlated.
+
+    Each shape of comparison gets an equal share of the false alarms, so that the many pairs do not drown the few rows
+    that are best at finding an outlier.
+    """
+    rows = Counter(r.shape for r in ratios)
+    trials = np.array([len(rows) * rows[r.shape] for r in ratios])
+    return np.log(2 * trials) + special.log_ndtr([-r.least_sigma for r in ratios])
+
+
+def corrected_sigma(ratios: Sequence[Ratio]) -> float:
+    """The tension of the whole table. NaN where a low figure would pass for agreement that was not measured."""
+    if not all(r.reliable for r in ratios):
+        return math.nan
+    sigma = float(sigma_of(_corrected_log_ps(ratios).min()))
+    measured = any(r.has_sigma for r in ratios) and not any(r.too_noisy for r in ratios)
+    return sigma if measured or sigma >= MILD_TENSION else math.nan
+
+
+def verdict(ratios: Sequence[Ratio], datasets: Sequence[str]) -> str:
+    """For ratios that are all reliable."""
+    sigma, log_ps = corrected_sigma(ratios), _corrected_log_ps(ratios)
+    # A row that tests nothing comes last, however few share its shape.
+    order = sorted(range(len(ratios)), key=lambda index: (not _has_tension(ratios[index]), log_ps[index]))
+    worst, pairs = ratios[order[0]], [index for index in order if ratios[index].shape == (1, 1)]
+
+    def describe(index: int) -> str:
+        r = ratios[index]
+        allowed = f", or {sigma_of(log_ps[index]):.1f}σ allowing for the {len(ratios)} comparisons"
+        shown = len(ratios) > 1 and _has_tension(r)
+        return f"{name(r, datasets)}: log R = {r.log_r:.2f}, {_tension(r)}{allowed if shown else ''}."
+
+    sentences = [_opening(ratios, sigma), f"The worst is {describe(order[0])}"]
+    if pairs and pairs[0] != order[0]:
+        sentences.append(f"The worst pair is {describe(pairs[0])}")
+        every_pair = len(pairs) == math.comb(len(datasets), 2) and not any(ratios[index].too_noisy for index in pairs)
+        if sigma >= TENSION and every_pair and ratios[pairs[0]].least_sigma < TENSION:
+            sentences.append("No pair clashes: it takes more datasets together.")
+    lowest = min(ratios, key=lambda r: r.log_r)
+    if sigma >= MILD_TENSION and worst.log_r > 0:
+        sentences.append(
+            f"log R is positive for {name(worst, datasets)} in spite of the tension, because it grows with the prior's "
+            "width; log S and σ do not."
+        )
+    elif sigma < MILD_TENSION and lowest.log_r < -NOTABLE_LOG_R:
+        sentences.append(
+            f"log R favours separate parameters for {name(lowest, datasets)}, at {lowest.log_r:.2f}, but chance can "
+            "give that."
+        )
+    if noisy := [r for r in ratios if r.too_noisy]:
+        sentences.append(_cure(noisy, datasets))
+    return " ".join(sentences)
+
+
+def _opening(ratios: Sequence[Ratio], sigma: float) -> str:
+    if sigma >= TENSION:
+        return "The datasets do not agree."
+    if sigma >= MILD_TENSION:
+        return f"The datasets are in mild tension{', or worse' if any(r.too_noisy for r in ratios) else ''}."
+    if not math.isnan(sigma):
+        return f"The datasets agree{'' if all(r.has_sigma for r in ratios) else ', as far as they test each other'}."
+    if all(_unrelated(r) for r in ratios):
+        return "These datasets do not test each other: they share no clearly constrained direction."
+    return "There is no verdict: without σ, a tension may hide behind the prior's width."
+
+
+def _unrelated(r: Ratio) -> bool:
+    """Flat-topped likelihoods have d = 0 too, but they move log R."""
+    return r.d_is_zero and abs(r.log_r) < NOTABLE_LOG_R
+
+
+def _has_tension(r: Ratio) -> bool:
+    """Whether there is a figure for it, if only a lower bound."""
+    return r.has_sigma or r.least_sigma > 0
+
+
+def _tension(r: Ratio) -> str:
+    if not r.has_sigma:
+        return f"a tension of at least {r.least_sigma:.1f}σ" if r.least_sigma else "with no σ"
+    if round(r.least_sigma, 1) > round(r.sigma, 1):
+        return f"which is low enough to overrule its σ of {r.sigma:.1f}: a tension of at least {r.least_sigma:.1f}σ"
+    error = f" ± {r.sigma_error:.1f}" if r.sigma_error >= 0.1 else ""
+    return f"a tension of {r.sigma:.1f}{error}σ"
+
+
+def _cure(noisy: Sequence[Ratio], datasets: Sequence[str]) -> str:
+    # Once d's error is 1 / (2 MARGIN), d is clearly above 0 or clearly below 1. The error of log R falls in step.
+    target = min(r.error / (2 * MARGIN * r.d_error) for r in noisy)
+    return (
+        f"The number of shared directions, d, is too noisy to give a σ for {names(noisy, datasets)}: run again with a "
+        f"smaller target_error, such as {target:.1g}."
+    )
+
+
+def missing_sigmas(ratios: Sequence[Ratio], datasets: Sequence[str]) -> Iterator[str]:
+    """A sentence for each reason that reliable rows have no σ."""
+    rows: dict[str, list[Ratio]] = {}
+    for r in ratios:
+        if r.reliable and not r.has_sigma:
+            rows.setdefault(_why_no_sigma(r), []).append(r)
+    return (f"σ is undefined for {names(rows[reason], datasets)}: {reason}." for reason in rows)
+
+
+def _why_no_sigma(r: Ratio) -> str:
+    if r.too_noisy:
+        return "the error of d is too large"
+    if _unrelated(r):
+        return "they share no clearly constrained direction"
+    return "d is not above zero, as can happen where posteriors are far from Gaussian"
+
+
+def grouped_warnings(warnings: Mapping[Group, Sequence[str]], datasets: Sequence[str]) -> tuple[str, ...]:
+    """The commonest reasons, each once, after a few of the evidences that have it."""
+    sufferers: dict[str, list[Group]] = {}
+    for group, reasons in warnings.items():
+        for reason in reasons:
+            sufferers.setdefault(reason, []).append(group)
+    together: dict[tuple[Group, ...], list[str]] = {}
+    for reason in sorted(sufferers, key=lambda reason: -len(sufferers[reason])):
+        together.setdefault(tuple(sufferers[reason]), []).append(reason)
+    lines = [f"{group_names(groups, datasets)}: {' '.join(reasons)}" for groups, reasons in together.items()]
+    if len(lines) > NAMED + 1:
+        lines[NAMED:] = ["There are rarer reasons too, in the warnings of each of the result's evidences."]
+    return tuple(lines)
+
+
+def few(items: Sequence[str], most: int = NAMED, separator: str = ", ") -> str:
+    if len(items) <= most + 1:  # "and 1 more" would save nothing
+        return separator.join(items)
+    return f"{separator.join(items[:most])} and {len(items) - most} more"
+
+
+def group_names(groups: Sequence[Group], datasets: Sequence[str]) -> str:
+    return few([_group_name(group, datasets) for group in groups])
+
+
+def names(ratios: Sequence[Ratio], datasets: Sequence[str]) -> str:
+    return few([name(r, datasets) for r in ratios])
+
+
+def name(r: Ratio, datasets: Sequence[str]) -> str:
+    """The row's label, shortened if it is long."""
+    if sum(r.shape) == len(datasets) > NAMED + 1:
+        if max(r.shape) == 1:
+            return "the whole set"
+        if r.shape[1:] == (1,):
+            return f"{r.groups[1][0]} vs the rest"
+    return few([_group_name(group, datasets) for group in r.groups], separator=" vs ")
+
+
+def _group_name(group: Group, datasets: Sequence[str]) -> str:
+    others = [dataset for dataset in datasets if dataset not in group]
+    if len(group) > NAMED + 1 and len(others) <= 1:
+        return " but ".join(["all", *others])
+    return few(group, separator="+")

@@ -1,0 +1,1 @@
+"""Files and their formats. Nothing here knows the classes of results."""

@@ -1,0 +1,146 @@
+"""Runs on disk, and the proof that they belong to the model at hand."""
+
+import os
+import time
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+import jax
+import numpy as np
+
+from jaxev._arrays import on_host
+from jaxev._model.chart import Chart
+from jaxev._model.target import Target
+from jaxev._model.traced import TracedModel
+from jaxev._storage import archive
+from jaxev._storage.files import LEFT, Claim, check_writable
+from jaxev._tempering.devices import is_leader
+from jaxev._tempering.options import Options
+from jaxev._tempering.probing import BATCH, draw_prior, evaluate
+from jaxev._tempering.state import LEAST_LADDERS, Goal, Run, new_run
+from jaxev.errors import CheckpointError
+
+Subset = tuple[str, ...]
+
+# What format 1 lacks, with the values that its runs had.
+LATER_OPTIONS, LATER_ARRAYS = {"kernel": None, "expensive": False}, {"sort_key": np.array(-1)}
+CHANGED = "belongs to another model or other data: the prior or a likelihood has changed"
+SECONDS_BETWEEN_SAVES = 2.0  # or ten times as long as a save takes, if that is more
+
+
+class Checkpoint:
+    """One file that holds every run of one call of a verb."""
+
+    def __init__(self, traced: TracedModel, options: Options) -> None:
+        assert options.checkpoint is not None
+        self.path, self.traced, self.options = Claim(options.checkpoint), traced, options
+        self.identity = {
+            "parameters": [[name, list(site.shape)] for name, site in traced.space.sites.items()],
+            "datasets": list(traced.model.datasets),
+            "seed": int(options.seed),
+            "reference": options.reference,
+            "betas": None if options.betas is None else [float(beta) for beta in options.betas],
+            "precision": options.precision,
+            "kernel": options.kernel_name,
+            "expensive": bool(options.expensive),
+        }
+        self.digest = traced.digest()
+        self._probes: dict[Subset, dict[str, np.ndarray]] = {}
+        self._due = 0.0
+
+    def load(self) -> dict[Subset, Run]:
+        """The stored runs; none if there is no file yet. A path that cannot be written is refused now."""
+        if is_leader(self.options.devices):
+            check_writable(self.path)
+        if not os.path.exists(self.path):
+            return {}
+        header, arrays = archive.read(self.path, CheckpointError)
+        runs = {}
+        for index, subset in enumerate(self._subsets(header)):
+            stored = {name.removeprefix(f"{index}."): a for name, a in arrays.items() if name.startswith(f"{index}.")}
+            runs[subset] = self._restored(subset, LATER_ARRAYS | stored if header["format"] == 1 else stored)
+            values = self._values(self.traced.target(subset), Chart(*stored["probes.chart"]), stored["probes.x"])
+            tolerance = 1e-6 if self.options.precision == "float64" else 1e-2
+            if not np.allclose(values, stored["probes.values"], rtol=tolerance**2, atol=tolerance, equal_nan=True):
+                self._refuse(CHANGED)
+        return runs
+
+    def probe(self, subset: Subset, run: Run) -> None:
+        """Note the model's values at the run's own chains and at prior draws, to know the model again by."""
+        target, chart = self.traced.target(subset), run.reference.chart
+        with on_host():
+            x = np.concatenate([run.chains.x[-1, :LEAST_LADDERS], draw_prior(target, chart, run.key, BATCH)])[:BATCH]
+        self._probes[subset] = {"chart": np.stack(chart), "x": x, "values": self._values(target, chart, x)}
+
+    def save_if_due(self, runs: dict[Subset, Run], current: Subset) -> None:
+        if time.monotonic() >= self._due:
+            self.probe(current, runs[current])
+            self.save(runs)
+
+    def save(self, runs: dict[Subset, Run]) -> None:
+        """Write the runs, or warn. This waits for no computation, so it is quick after an interruption too."""
+        if not is_leader(self.options.devices):
+            return
+        start = time.monotonic()
+        arrays: dict[str, np.ndarray] = {}
+        subsets = [subset for subset in runs if subset in self._probes]
+        for index, subset in enumerate(subsets):
+            arrays |= {f"{index}.{name}": leaf for name, leaf in _named_leaves(runs[subset]).items()}
+            arrays |= {f"{index}.probes.{name}": array for name, array in self._probes[subset].items()}
+        content = self.identity | {"digest": self.digest, "subsets": subsets}
+        self.path.attempt(lambda path: archive.write(path, "checkpoint", content, arrays))
+        self._due = time.monotonic() + max(SECONDS_BETWEEN_SAVES, 10 * (time.monotonic() - start))
+
+    def _subsets(self, header: dict[str, Any]) -> list[Subset]:
+        """The datasets of each stored run, if the header is that of this call."""
+        if header["kind"] != "checkpoint":
+            self._refuse("holds a saved result, not a run")
+        content = LATER_OPTIONS | header["content"] if header["format"] == 1 else header["content"]
+        if missing := {*self.identity, "digest", "subsets"} - content.keys():
+            self._refuse(f"is damaged: its header lacks {min(missing)}")
+        for name, value in self.identity.items():
+            if content[name] != value:
+                self._refuse(f"was made with {name} = {content[name]}, and this run has {value}")
+        # A library's upgrade may change the trace of the same model, so then the probes alone decide.
+        if header["versions"] == archive.versions() and content["digest"] != self.digest:
+            self._refuse(CHANGED)
+        subsets, known = content["subsets"], self.traced.model.datasets
+        if not isinstance(subsets, list) or not all(
+            isinstance(s, list) and all(n in known for n in s) for s in subsets
+        ):
+            self._refuse("is damaged: its runs are not those of its datasets")
+        return list(map(tuple, subsets))
+
+    def _restored(self, subset: Subset, stored: dict[str, np.ndarray]) -> Run:
+        # A run grows its rungs and ladders. They fix every other shape.
+        lanes = np.shape(stored.get("chains.age", ()))
+        if len(lanes) != 2 or 0 in lanes:
+            self._refuse("is damaged: it has no chains")
+        plan = self.options.plan(self.traced.target(subset).differentiable)
+        goal, key = Goal(*np.zeros(3)), self.options.key()
+        blank = new_run(plan, goal, self.traced.edges(subset), key, np.ones(lanes[0]), ladders=lanes[1])
+        chart, x = np.stack(blank.reference.chart), np.zeros((BATCH, self.traced.dimension))
+        probes = {"chart": chart, "x": x, "values": np.zeros((2, BATCH))}
+        self._probes[subset] = {name: self._member(stored, f"probes.{name}", like) for name, like in probes.items()}
+        leaves = [self._member(stored, name, like) for name, like in _named_leaves(blank).items()]
+        return jax.tree.unflatten(jax.tree.structure(blank), leaves)
+
+    def _member(self, stored: Mapping[str, np.ndarray], name: str, like: np.ndarray) -> np.ndarray:
+        if name not in stored:
+            self._refuse(f"is damaged: it lacks the array {name}")
+        if (stored[name].shape, stored[name].dtype.kind) != (like.shape, like.dtype.kind):
+            self._refuse(f"is damaged: its array {name} has the wrong shape or type")
+        return stored[name]
+
+    @staticmethod
+    def _values(target: Target, chart: Chart, x: np.ndarray) -> np.ndarray:
+        with on_host():
+            return np.stack(evaluate(target, chart, x)[:2])
+
+    def _refuse(self, reason: str) -> NoReturn:
+        raise CheckpointError(f"The checkpoint {self.path} {reason}. {LEFT}")
+
+
+def _named_leaves(run: Run) -> dict[str, np.ndarray]:
+    leaves = jax.tree.leaves_with_path(run)
+    return {jax.tree_util.keystr(path).removeprefix("."): np.asarray(leaf) for path, leaf in leaves}

@@ -1,0 +1,51 @@
+"""Whether a record from a file has the types that its class declares, and arrays that fit together."""
+
+import functools
+import types
+import typing
+from typing import Any
+
+import numpy as np
+
+from jaxev._results.evidence import Diagnostics, Evidence, Replicates
+from jaxev._results.laplace import Laplace
+
+_hints = functools.cache(typing.get_type_hints)
+
+
+def check_record(record: Any) -> None:
+    name = type(record).__name__
+    for field, hint in _hints(record.__class__).items():
+        if not _conforms(getattr(record, field), hint):
+            raise ValueError(f"{name}.{field} has the wrong type")
+    if not _shapes_fit(record):
+        raise ValueError(f"an array of {name} has the wrong shape")
+
+
+def _conforms(value: Any, hint: Any) -> bool:
+    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):
+        return any(_conforms(value, part) for part in parts)
+    if origin is dict:
+        return isinstance(value, dict) and all(all(map(_conforms, item, parts)) for item in value.items())
+    if origin is tuple:
+        return isinstance(value, tuple) and (... not in parts or all(_conforms(item, parts[0]) for item in value))
+    if hint is np.ndarray:
+        return isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
+    if hint in (int, float):
+        return isinstance(value, int | float)
+    return hint is Any or isinstance(value, hint)
+
+
+def _shapes_fit(record: Any) -> bool:
+    match record:
+        case Replicates(log_z=log_z):
+            return log_z.size > 1 and all(values.shape == (log_z.size,) for values in record)
+        case Diagnostics(betas=betas):
+            rungs = record.integrand.shape == betas.shape == (record.swap_rates.size + 1,)
+            return rungs and record.history.shape[1:] == (3,)
+        case Evidence(log_likelihood=log_like):
+            return all(values.shape[:1] == log_like.shape for values in record.samples.values())
+        case Laplace(names=names):
+            return record.fisher.shape == record.covariance.shape == (len(names), len(names))
+    return True

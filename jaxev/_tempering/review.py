@@ -1,0 +1,56 @@
+"""The checks of a finished run that call the likelihood again. No further work would cure what they find."""
+
+from typing import NamedTuple
+
+from jaxev._arrays import Array, branch, finite, uniform, xp
+from jaxev._model import fidelity
+from jaxev._model.target import Target
+from jaxev._tempering import probing
+from jaxev._tempering.divergence import divergence
+from jaxev._tempering.integration import standard_error
+from jaxev._tempering.state import Run, Stage
+from jaxev._tempering.symmetry import shuffled
+
+CROSSED = 1024  # samples
+THIN, THIN_QUANTILE = 2.0, 0.95  # in log(posterior / reference), above this quantile of theirs
+MOST_MISSED = 0.01
+
+
+class Review(NamedTuple):
+    runaway: Array  # for each coordinate, whether the evidence may be infinite along it
+    random: Array  # log L is no longer what it was at the samples
+    missed: Array  # combinations of the modes hold mass that no sample has seen
+    evaluations: Array
+
+
+def review(target: Target, run: Run, x: Array, log_like: Array) -> Review:
+    """From samples in rows, and log L at each. A run that is still annealing has only its chains to offer."""
+    chart, some, no = run.reference.chart, xp.linspace(0, len(x) - 1, probing.BATCH).astype(int), xp.array(False)
+    found = Review(xp.zeros(x.shape[1], bool), no, no, xp.zeros((), int))
+    if not target.differentiable:  # only code that JAX does not see can be random
+        again = probing.evaluate(target, chart, x[some]).log_like
+        found = found._replace(random=~fidelity.agree(xp, again, log_like[some]).all(), evaluations=len(some))
+    if run.frugal:  # a Gaussian fits it
+        return found
+    endless, unresolved, evaluations = divergence(target, chart, run.scout.metric, x, log_like)
+    several = (run.reference.mixture.size > 1) & (run.stage == Stage.DONE)
+    missed = branch(several, lambda: _misses_combinations(target, run, x), lambda: no)
+    evaluations += found.evaluations + several * 2 * CROSSED
+    return Review(unresolved | (endless & (run.judged > 0)), found.random, missed, evaluations)
+
+
+def _misses_combinations(target: Target, run: Run, x: Array) -> Array:
+    """Let pairs of samples exchange coordinates, by Metropolis's rule, which keeps true samples true.
+
+    If more of them then lie where the reference is thin, the run has missed mass there.
+    """
+    x, chart = x[xp.linspace(0, len(x) - 1, CROSSED).astype(int)], run.reference.chart
+    pairs = (x if target.order is None else shuffled(target, run, x)).reshape(2, CROSSED // 2, -1)
+    rates = xp.geomspace(min(1 / x.shape[1], 0.5), 0.5, CROSSED // 2)[:, None]
+    crossed = xp.where(uniform(run.split()[1], *pairs.shape[1:]) < rates, pairs[::-1], pairs)
+    points = target.in_order(xp.concatenate([*pairs, *crossed]), chart)
+    heights = probing.heights(target, chart, points).reshape(2, 2, -1)
+    ratios = heights - run.reference.log_density(points).reshape(heights.shape)
+    before, after = (ratios > xp.quantile(ratios[0], THIN_QUANTILE) + THIN).mean(1)
+    gains = finite(xp.exp(xp.minimum(heights[1].sum(0) - heights[0].sum(0), 0))) * (after - before)
+    return gains.mean() > xp.maximum(MOST_MISSED, 4 * standard_error(gains))

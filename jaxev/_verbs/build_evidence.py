@@ -1,0 +1,186 @@
+"""From a run's state to the `Evidence` that the user gets."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxev._arrays import Array, compiled, jax_key, on_host, split
+from jaxev._budget import Budget, BudgetSpent
+from jaxev._model import fidelity, terms
+from jaxev._model.chart import Chart
+from jaxev._model.faults import constant_log_likelihood
+from jaxev._model.program import Program
+from jaxev._model.readout import Reading, piled_up, site_priors, trace_readout
+from jaxev._model.target import Switches
+from jaxev._model.traced import TracedModel
+from jaxev._results.evidence import Diagnostics, Evidence, Replicates
+from jaxev._storage.archive import versions
+from jaxev._storage.checkpoint import Subset
+from jaxev._tempering import diagnostics, integration, moments, symmetry
+from jaxev._tempering.driver import within_reach
+from jaxev._tempering.options import Options
+from jaxev._tempering.probing import batched, draw_prior, evaluate
+from jaxev._tempering.review import review
+from jaxev._tempering.state import LEAST_LADDERS, Check, Run, Stage
+from jaxev._tempering.summits import FEW_STARTS
+
+PRIOR_SAMPLES = 4096  # kept where the likelihood is constant, so that the posterior is the prior
+PRIOR_DRAWS = 2048  # kept beside a posterior, to show how far a new prior strays from the old
+LONG_SCOUT = 30  # steps, after which a run that has no samples yet may be following a divergence
+
+_MORE_BUDGET = (
+    "The budget ran out before the checks passed. Raise max_seconds or max_evaluations (with a checkpoint the run "
+    "carries on), loosen target_error, or reparameterise."
+)
+_RUNAWAY = (
+    "The posterior of {} runs away: beyond the last sample it does not thin out, and the likelihood keeps rising, so "
+    "the evidence may be infinite. This happens when a model fits its data exactly as a noise level falls to zero. "
+    "Bound the prior away from there, or add a known least noise."
+)
+_MISSED_MODES = (
+    "Points that take some parameters from one mode and the rest from another hold mass that the run has missed. This "
+    "happens when several parameters each have separate modes, as under spike-and-slab priors. Give each combination "
+    "of their modes a model of its own, and add those evidences with their prior masses."
+)
+_NO_GRADIENT = "The likelihood has no usable gradient, so the chains made gradient-free moves (a random walk)."
+_SHORTCUT = f"To save calls, the run looked for other modes from only {FEW_STARTS} starts."
+
+
+class Harvester:
+    """Creating one checks the derived quantities, before anything is sampled."""
+
+    def __init__(self, traced: TracedModel, options: Options, budget: Budget, for_tension: bool) -> None:
+        self.traced, self.options, self.budget, self.for_tension = traced, options, budget, for_tension
+        self.readout, self.names = trace_readout(traced)
+        chosen = ("seed", "target_error", "max_seconds", "max_evaluations", "reference", "precision", "expensive")
+        self.settings: dict[str, Any] = {name: np.asarray(getattr(options, name)).item() for name in chosen}
+        self.settings |= {"kernel": options.kernel_name, "device": jax.devices()[0].device_kind, "versions": versions()}
+
+    def evidence(self, subset: Subset, run: Run | None) -> Evidence:
+        """Without a run, the likelihood is a constant. A constraint's mass is not yet divided out."""
+        with on_host():
+            return self._constant(subset) if run is None else self._sampled(subset, run)
+
+    def _constant(self, subset: Subset) -> Evidence:
+        traced = self.traced
+        log_like = constant_log_likelihood(traced, subset)
+        reading = self._read(subset, np.zeros((PRIOR_SAMPLES, traced.dimension)), traced.chart)
+        replicates = Replicates(*np.repeat([[log_like], [log_like], [0.0]], LEAST_LADDERS, axis=1))
+        log_likes = np.full(PRIOR_SAMPLES, log_like)
+        priors = site_priors(traced, subset, reading, reading)
+        return Evidence(
+            subset, replicates, reading.values, log_likes, PRIOR_SAMPLES, 1, (), (), None, self.settings, priors
+        )
+
+    def _sampled(self, subset: Subset, run: Run) -> Evidence:
+        sweeps = int(run.round.tally.sweeps)
+        # A round that was cut short may have samples and no estimate; the last judged one still has its samples.
+        rows = min(max(sweeps, int(run.kept)), len(run.samples.x)) if run.judged else 0
+        x, log_like = (a[:rows].swapaxes(0, 1).reshape(rows * a.shape[1], *a.shape[2:]) for a in run.samples[:2])
+        chart = run.reference.chart
+        target = self.traced.target(subset)
+        posterior = self._read(subset, symmetry.shuffled(target, run, x), chart)
+        prior = self._read(subset, draw_prior(target, chart, run.key, PRIOR_DRAWS if rows else 1), chart)
+        with on_host(False):
+            self.traced.check_at(posterior.values)
+
+        failed = [check for check in Check if run.failed[check] or (check is Check.UNFINISHED and not run.judged)]
+        incurable, evaluations = self._reviewed(subset, run, x, log_like)
+        warnings = [*self._singularities(posterior, prior), *incurable]
+        warnings += [] if warnings or run.stage == Stage.DONE else [_MORE_BUDGET]
+        warnings = [diagnostics.ADVICE[check] for check in failed] + warnings
+        estimate = integration.Estimate(*(integration.folded(values, LEAST_LADDERS) for values in run.estimate))
+        if self.for_tension and not warnings:
+            near = within_reach(target, run).ordered_by(int(run.sort_key))
+            estimate, spent = moments.sharpened(near, chart, x, estimate)
+            evaluations += spent
+        betas = run.ladder.with_zero()
+        integrand, trapezoid, stepping_stone = integration.textbook_estimates(run.round.tally, run.round.anchor, betas)
+        details = Diagnostics(
+            failed=tuple(check.name.lower() for check in failed),
+            betas=np.array(betas),
+            integrand=integrand,
+            swap_rates=1 - run.ladder.rejections,
+            trapezoid=trapezoid,
+            stepping_stone=stepping_stone,
+            prior_leg=float(run.scout.log_z) if run.scout.beta == 1 else math.nan,
+            log_support=float(np.log(run.scout.alive / run.scout.draws)),
+            log_support_error=float(np.sqrt(1 / run.scout.alive - 1 / run.scout.draws)),
+            components=int(run.reference.mixture.size),
+            history=np.array(run.history[: run.judged]),
+        )
+        return Evidence(
+            datasets=subset,
+            replicates=Replicates(*estimate),
+            samples=posterior.values,
+            log_likelihood=log_like,
+            effective_samples=float(min(diagnostics.effective_samples(run.estimate, len(x)), len(x))),
+            evaluations=int(run.evaluations) + evaluations,
+            warnings=tuple(warnings),
+            notes=(_SHORTCUT,) if run.frugal else () if run.plan.differentiable or run.plan.kernel else (_NO_GRADIENT,),
+            diagnostics=details,
+            settings=self.settings,
+            priors=site_priors(self.traced, subset, posterior, prior),
+        )
+
+    def _reviewed(self, subset: Subset, run: Run, x: np.ndarray, log_like: np.ndarray) -> tuple[list[str], int]:
+        """What `review` finds, in words, and the evaluations that it took."""
+        if not len(x) and run.scout.steps < LONG_SCOUT:
+            return [], 0
+        try:
+            with self.budget if self.traced.calls_python else contextlib.nullcontext():
+                target = within_reach(self.traced.target(subset), run).ordered_by(int(run.sort_key))
+                if not len(x):
+                    x = np.concatenate(run.chains.x)
+                    log_like = np.asarray(evaluate(target, run.reference.chart, x).log_like)
+                found = review(target, run, x, log_like)
+        except BudgetSpent:
+            return [_MORE_BUDGET], 0
+        runaway = [
+            name for name, site in self.traced.space.sites.items() if found.runaway[site.start :][: site.size].any()
+        ]
+        warnings = [_RUNAWAY.format(terms.listing(runaway))] * bool(runaway)
+        warnings += [_MISSED_MODES] * bool(found.missed)
+        return warnings + [str(fidelity.is_random("likelihood"))] * bool(found.random), int(found.evaluations)
+
+    def _read(self, subset: Subset, x: np.ndarray, chart: Chart) -> Reading:
+        keys = split(self.options.key("readout", *subset), max(len(x), 1))
+        read = functools.partial(_read_batch, self.readout, chart, self.traced.switches(subset))
+        rows = np.column_stack([x if len(x) else np.zeros((1, x.shape[1])), keys])
+        reading = batched(lambda rows: read(rows[:, :-2], rows[:, -2:].astype(np.uint32)), rows)
+        return reading._replace(
+            values={name: reading.values[name][: len(x)] for name in self.names},
+            log_prior={name: values[: len(x)] for name, values in reading.log_prior.items()},
+        )
+
+    def _singularities(self, posterior: Reading, prior: Reading) -> list[str]:
+        """A warning if the likelihood has pulled mass to where floating point ends, and the prior has none."""
+        pulled = [name for name, flag in piled_up(posterior, prior).items() if flag]
+        message = (
+            f"The posterior of {terms.listing(pulled)} piles up against a bound, or runs off to infinity, further than "
+            "floating point can follow: the likelihood is singular there, and the evidence may be infinite. Bound the "
+            "prior away from there, or sample the logarithm of the distance to it."
+        )
+        return [message] if pulled else []
+
+
+@compiled
+def _read_batch(readout: Program, chart: Chart, switches: Switches, x: Array, keys: Array) -> Reading:
+    return jax.vmap(readout, (0, 0, None, None))(x, jax_key(keys), chart, switches)
+
+
+def renormalised(evidence: Evidence, mass: Evidence | None) -> Evidence:
+    """The evidence under the constrained prior, where `mass` is the prior mass that the constraint leaves."""
+    if mass is None:
+        return evidence
+    replicates = evidence.replicates._replace(log_z=evidence.replicates.log_z - mass.replicates.log_z)
+    warnings = evidence.warnings + tuple(f"For the prior mass that the constraint leaves: {w}" for w in mass.warnings)
+    details = evidence.diagnostics
+    if details is not None and mass.diagnostics is not None:
+        details = details.shifted(-mass.log_z, mass.diagnostics)
+    return dataclasses.replace(evidence, replicates=replicates, warnings=warnings, diagnostics=details, prior_mass=mass)

@@ -1,5 +1,0 @@
-"""Figures. Each is built without pyplot, so none leaves any global state behind."""
-
-from jaxev.report.extras import require
-
-require("matplotlib", "getdist")
