@@ -10,7 +10,8 @@ from jaxev._arrays import on_host, put
 from jaxev._benchmark import awkward
 from jaxev._budget import Budget
 from jaxev._model.traced import TracedModel
-from jaxev._tempering import driver, integration
+from jaxev._statistics import standard_error
+from jaxev._tempering import driver
 from jaxev._tempering.judge import judge
 from jaxev._tempering.options import Options
 from jaxev._tempering.review import review
@@ -66,7 +67,7 @@ def test_a_failed_check_makes_the_run_work_until_it_passes(check):
     *_, cured = driver.steps(target, judged)
     assert cured.evaluations > run.evaluations
     assert not cured.failed.any()
-    assert abs(cured.estimate.log_z.mean() - PROBLEM.truth) < 4 * integration.standard_error(cured.estimate.log_z)
+    assert abs(cured.estimate.log_z.mean() - PROBLEM.truth) < 4 * standard_error(cured.estimate.log_z)
 
 
 def unreliable(model, **options):

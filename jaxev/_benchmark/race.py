@@ -16,6 +16,7 @@ import numpy as np
 from jaxev._benchmark.problems import SPEED_PROBLEMS, Problem
 from jaxev._benchmark.samplers import Choice, Ladder, chosen_samplers
 from jaxev._benchmark.worker import worker
+from jaxev._checks import check_flag, check_path, check_positive, check_progress
 from jaxev._cli.script import portable
 from jaxev._model.model import Model
 from jaxev._model.precision import arithmetic
@@ -24,7 +25,6 @@ from jaxev._results.benchmark import Benchmark, Entry
 from jaxev._storage import records as storage
 from jaxev._storage.archive import versions
 from jaxev._storage.files import LEFT, Claim
-from jaxev._tempering.options import check_flag, check_path, check_positive, check_progress
 from jaxev._verbs.evidence import evidence
 from jaxev.errors import CheckpointError, InputError
 

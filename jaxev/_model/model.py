@@ -19,6 +19,7 @@ from jaxev._model.space import Parameters, Prior, check_distribution, placeholde
 from jaxev.errors import InputError
 
 Likelihood = Callable[[Parameters], Any]
+Subset = tuple[str, ...]  # of the datasets, in the model's order
 
 MAX_DATASETS = 1000
 

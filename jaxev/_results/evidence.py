@@ -15,7 +15,7 @@ from jaxev._model.readout import SitePrior
 from jaxev._results.result import Result, plots
 from jaxev._results.reweighting import ReweightedEvidence, reweighted
 from jaxev._results.summary import Summary, summarise
-from jaxev._tempering.integration import standard_error
+from jaxev._statistics import standard_error
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -19,7 +19,7 @@ from jaxev._model.prior_checks import check_priors
 from jaxev._model.readout import SitePrior
 from jaxev._model.space import Space, check_distribution
 from jaxev._model.terms import listing
-from jaxev._tempering.integration import standard_error
+from jaxev._statistics import standard_error
 from jaxev.errors import InputError, ReweightingError
 
 if TYPE_CHECKING:

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxev._arrays import on_host
 from jaxev._model.chart import Chart
+from jaxev._model.model import Subset
 from jaxev._model.target import Target
 from jaxev._model.traced import TracedModel
 from jaxev._storage import archive
@@ -19,8 +20,6 @@ from jaxev._tempering.options import Options
 from jaxev._tempering.probing import BATCH, draw_prior, evaluate
 from jaxev._tempering.state import LEAST_LADDERS, Goal, Run, new_run
 from jaxev.errors import CheckpointError
-
-Subset = tuple[str, ...]
 
 # What format 1 lacks, with the values that its runs had.
 LATER_OPTIONS, LATER_ARRAYS = {"kernel": None, "expensive": False}, {"sort_key": np.array(-1)}

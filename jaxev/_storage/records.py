@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxev._checks import check_path
 from jaxev._model.readout import SitePrior
 from jaxev._results.benchmark import Benchmark, Entry, Trial
 from jaxev._results.comparison import Comparison
@@ -17,7 +18,6 @@ from jaxev._storage import archive
 from jaxev._storage.files import PathLike
 from jaxev._storage.soundness import check_record
 from jaxev._storage.standing import Standing, check_replaceable
-from jaxev._tempering.options import check_path
 from jaxev.errors import InputError
 
 KIND = "result"

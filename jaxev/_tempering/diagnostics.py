@@ -3,8 +3,9 @@
 import jax
 
 from jaxev._arrays import Array, xp
+from jaxev._statistics import standard_error
 from jaxev._tempering import integration
-from jaxev._tempering.integration import Estimate, standard_error
+from jaxev._tempering.integration import Estimate
 from jaxev._tempering.state import SAMPLES, Check, Run
 
 WIDEST_GAP = 0.8  # the share of swaps that may be rejected between two rungs

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 
 from jaxev._arrays import Array, update, xp
+from jaxev._statistics import standard_error
 from jaxev._tempering import devices, integration, rounds
 from jaxev._tempering.state import BLOCK, LEAST_LADDERS, RUNGS, Run, Stage, new_run
 
@@ -23,7 +24,7 @@ def worth_widening(run: Run) -> Array:
 
 
 def _sweeps_needed(run: Run) -> Array:
-    return run.kept * xp.square(integration.standard_error(run.estimate.log_z) / run.goal.error)
+    return run.kept * xp.square(standard_error(run.estimate.log_z) / run.goal.error)
 
 
 def grown(run: Run) -> Run:

@@ -45,11 +45,6 @@ class Estimate(NamedTuple):
     var_log_like: Array
 
 
-def standard_error(values: Any) -> Any:
-    """The error of the mean of independent values."""
-    return (values - values[0]).std(ddof=1) / len(values) ** 0.5
-
-
 def folded(values: Array, count: int) -> Array:
     """Fewer independent values, with the same mean."""
     return values.reshape(count, -1).mean(1)

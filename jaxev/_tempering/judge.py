@@ -1,6 +1,7 @@
 """After some sweeps: stop, carry on, or adapt and begin a new round."""
 
 from jaxev._arrays import Array, branch, put, select, update, xp
+from jaxev._statistics import standard_error
 from jaxev._tempering import growth, integration
 from jaxev._tempering.adaptation import worth_bending
 from jaxev._tempering.diagnostics import STALE_SHARE, effective_samples, failed_checks, stale_share
@@ -47,7 +48,7 @@ def _assessed(run: Run) -> Run:
     tally, anchor = run.round.tally, run.round.anchor
     estimate = integration.estimate(tally, anchor)
     log_weight = integration.log_weights(run.ladder.betas, integration.rung_log_z(tally, anchor)[1:], run.pool.ratio)
-    row = xp.stack([run.evaluations, estimate.log_z.mean(), integration.standard_error(estimate.log_z)])
+    row = xp.stack([run.evaluations, estimate.log_z.mean(), standard_error(estimate.log_z)])
     return update(
         run,
         pool=run.pool._replace(log_weight=log_weight),
@@ -82,7 +83,7 @@ def _suspect(run: Run) -> Array:
 
 def _shortfall(run: Run) -> Array:
     """How many times longer the round should be."""
-    error = integration.standard_error(run.estimate.log_z)
+    error = standard_error(run.estimate.log_z)
     samples = xp.minimum(run.goal.effective_samples / effective_samples(run.estimate, run.kept), 3)
     needed = xp.nan_to_num(1.1 * xp.maximum((error / run.goal.error) ** 2, samples), nan=xp.inf)
     return xp.maximum(needed, xp.where(run.failed[Check.UNFINISHED] | run.failed[Check.ROUND_TRIPS], 2, 1.25))
@@ -105,7 +106,7 @@ def _new_round(run: Run) -> Run:
 
     # The round is first judged at half the length that it should need, so that drift has something to show against.
     planned = _sweeps(run, xp.where(improving, 1, xp.clip(_shortfall(run) / 2, 1, 4)))
-    previous = xp.stack([run.estimate.log_z.mean(), integration.standard_error(run.estimate.log_z)])
+    previous = xp.stack([run.estimate.log_z.mean(), standard_error(run.estimate.log_z)])
     return update(
         run,
         stage=xp.where(grow, Stage.GROW, refit),

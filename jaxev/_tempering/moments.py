@@ -10,8 +10,9 @@ import numpy as np
 from jaxev._arrays import finite
 from jaxev._model.chart import Chart
 from jaxev._model.target import Target
+from jaxev._statistics import standard_error
 from jaxev._tempering import steps
-from jaxev._tempering.integration import Estimate, standard_error
+from jaxev._tempering.integration import Estimate
 from jaxev._tempering.probing import evaluate
 
 NOISY = 0.05  # in var(log L). Three such errors put 0.17 on d, and a d of 1 must stand well over three above zero

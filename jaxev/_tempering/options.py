@@ -1,10 +1,6 @@
 """What a user may ask of the engine."""
 
-import inspect
-import math
-import numbers
 import os
-import sys
 import zlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -13,6 +9,7 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
+from jaxev._checks import check_flag, check_path, check_positive, check_progress, check_seed, is_number, takes
 from jaxev._tempering.kernels import KERNELS, Kernel
 from jaxev._tempering.state import RUNGS, Plan
 from jaxev.errors import InputError
@@ -95,46 +92,14 @@ class Options:
         return np.random.SeedSequence(entropy).generate_state(2)
 
 
-def check_positive(name: str, value: Any) -> None:
-    if not _is_number(value) or not 0 < value < math.inf or (isinstance(value, int) and value > sys.float_info.max):
-        raise InputError(f"{name} must be a positive number, and finite, not {value!r}.")
-
-
-def check_seed(seed: Any) -> None:
-    if not _is_number(seed, numbers.Integral) or not 0 <= int(seed) < 2**63:
-        raise InputError(f"seed must be a whole number from 0 to 2**63 - 1, not {seed!r}.")
-
-
-def check_flag(name: str, value: Any) -> None:
-    if not isinstance(value, bool | np.bool_):
-        raise InputError(f"{name} must be True or False, not {value!r}.")
-
-
-def check_path(name: str, value: Any) -> None:
-    text = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if not isinstance(text, str) or not text or "\0" in text:
-        raise InputError(f"{name} must be a path, such as 'run.npz', not {value!r}.")
-
-
-def check_progress(progress: Any) -> None:
-    if progress is not None and not _takes(progress, 2):
-        raise InputError(
-            f"progress must be a function of a label and the share of the work done, such as print, not {progress!r}."
-        )
-
-
 def _check_kernel(kernel: Kernel) -> None:
     check_flag("A kernel's needs_gradient", kernel.needs_gradient)
-    if not (_is_number(kernel.acceptance) and 0 < kernel.acceptance <= 1):
+    if not (is_number(kernel.acceptance) and 0 < kernel.acceptance <= 1):
         raise InputError(f"A kernel's acceptance must be a rate between 0 and 1, not {kernel.acceptance!r}.")
-    if not (_takes(kernel.move, 5) and _takes(kernel.effort, 1)):
+    if not (takes(kernel.move, 5) and takes(kernel.effort, 1)):
         raise InputError(
             "A kernel needs the functions move(key, state, log_density, step_size, effort) and effort(step_size)."
         )
-
-
-def _is_number(value: Any, kind: type = numbers.Real) -> bool:
-    return isinstance(value, kind) and not isinstance(value, bool)
 
 
 def _is_among(value: Any, choices: Collection[str]) -> bool:
@@ -148,16 +113,6 @@ def _is_ladder(betas: Any) -> bool:
         return False
     rising = betas.ndim == 1 and 2 < len(betas) <= MAX_CHOSEN_RUNGS and np.all(betas[1:] > betas[:-1])
     return bool(rising and betas[0] == 0 and betas[-1] == 1)
-
-
-def _takes(function: Any, arguments: int) -> bool:
-    try:
-        inspect.signature(function).bind(*range(arguments))
-    except TypeError:
-        return False
-    except ValueError:  # some built-in functions have no signature
-        pass
-    return True
 
 
 def default_budget(target_error: float) -> float:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 from jaxev._arrays import Array, branch, finite, uniform, xp
 from jaxev._model import fidelity
 from jaxev._model.target import Target
+from jaxev._statistics import standard_error
 from jaxev._tempering import probing
 from jaxev._tempering.divergence import divergence
-from jaxev._tempering.integration import standard_error
 from jaxev._tempering.state import Run, Stage
 from jaxev._tempering.symmetry import shuffled
 

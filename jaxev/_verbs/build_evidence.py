@@ -14,13 +14,13 @@ from jaxev._budget import Budget, BudgetSpent
 from jaxev._model import fidelity, terms
 from jaxev._model.chart import Chart
 from jaxev._model.faults import constant_log_likelihood
+from jaxev._model.model import Subset
 from jaxev._model.program import Program
 from jaxev._model.readout import Reading, piled_up, site_priors, trace_readout
 from jaxev._model.target import Switches
 from jaxev._model.traced import TracedModel
 from jaxev._results.evidence import Diagnostics, Evidence, Replicates
 from jaxev._storage.archive import versions
-from jaxev._storage.checkpoint import Subset
 from jaxev._tempering import diagnostics, integration, moments, symmetry
 from jaxev._tempering.driver import within_reach
 from jaxev._tempering.options import Options

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxev._budget import Budget
+from jaxev._checks import check_flag, check_positive
 from jaxev._cli.script import Script
 from jaxev._model import terms
 from jaxev._model.model import Model
@@ -17,7 +18,7 @@ from jaxev._model.precision import arithmetic
 from jaxev._model.traced import TracedModel
 from jaxev._results.comparison import Comparison
 from jaxev._results.evidence import Evidence
-from jaxev._tempering.options import Options, check_flag, check_positive
+from jaxev._tempering.options import Options
 from jaxev._verbs.evidence import joint_evidence, warn_if_unreliable
 from jaxev._verbs.laplace import approximate
 from jaxev.errors import InputError

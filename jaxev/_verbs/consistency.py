@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxev._budget import Budget
+from jaxev._checks import check_positive
 from jaxev._model import terms
-from jaxev._model.model import Model
+from jaxev._model.model import Model, Subset
 from jaxev._model.precision import arithmetic
 from jaxev._model.traced import TracedModel
 from jaxev._results.consistency import Consistency, Roles
 from jaxev._results.ratio import Split, joined, split_of
-from jaxev._storage.checkpoint import Subset
-from jaxev._tempering.options import Options, check_positive
+from jaxev._tempering.options import Options
 from jaxev._verbs.evidence import evidences, warn_if_unreliable
 from jaxev._verbs.laplace import approximate
 from jaxev.errors import InputError

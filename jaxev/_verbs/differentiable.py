@@ -10,17 +10,18 @@ import numpy as np
 from jax import Array
 
 from jaxev._arrays import epsilon, new_key, select, update
+from jaxev._checks import check_positive
 from jaxev._laplace.pure import gaussian_log_zs
-from jaxev._model.model import Model
+from jaxev._model.model import Model, Subset
 from jaxev._model.readout import piled_up, trace_readout
 from jaxev._model.target import Switches, Target
 from jaxev._model.traced import TracedModel
 from jaxev._results.ratio import joined
-from jaxev._storage.checkpoint import Subset
+from jaxev._statistics import standard_error
 from jaxev._tempering import driver
 from jaxev._tempering.expectation import Quadrature, quadrature
-from jaxev._tempering.integration import folded, standard_error
-from jaxev._tempering.options import check_positive, default_budget
+from jaxev._tempering.integration import folded
+from jaxev._tempering.options import default_budget
 from jaxev._tempering.review import Review, review
 from jaxev._tempering.state import LEAST_LADDERS, POPULATION, RUNGS, SAMPLES, Check, Goal, Plan, Run, Stage, new_run
 from jaxev._verbs.consistency import checked_splits, refuse_factors, share_error

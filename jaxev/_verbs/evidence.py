@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxev._budget import Budget
-from jaxev._model.model import Model
+from jaxev._model.model import Model, Subset
 from jaxev._model.precision import arithmetic
 from jaxev._model.traced import TracedModel
 from jaxev._results.evidence import Evidence
-from jaxev._storage.checkpoint import Subset
 from jaxev._tempering.options import Options
 from jaxev._verbs import scheduler as campaign
 from jaxev._verbs.build_evidence import Harvester, renormalised

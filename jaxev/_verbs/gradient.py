@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxev._checks import check_positive
 from jaxev._model.model import Model
-from jaxev._tempering.options import check_positive, default_budget
+from jaxev._tempering.options import default_budget
 from jaxev._tempering.state import LEAST_LADDERS
 from jaxev._verbs.differentiable import fresh_state, log_r, log_z
 from jaxev.errors import InputError

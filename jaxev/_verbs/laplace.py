@@ -3,13 +3,13 @@
 import warnings
 
 from jaxev._budget import Budget, BudgetSpent
+from jaxev._checks import check_seed
 from jaxev._laplace.laplace import failure, fit_gaussian
 from jaxev._model.model import Model
 from jaxev._model.precision import arithmetic
 from jaxev._model.traced import TracedModel
 from jaxev._results.laplace import Laplace
 from jaxev._storage.archive import versions
-from jaxev._tempering.options import check_seed
 from jaxev.errors import JaxevWarning
 
 

@@ -9,10 +9,11 @@ import numpy as np
 from jaxev._arrays import epsilon
 from jaxev._budget import Budget, BudgetSpent
 from jaxev._model.faults import explain_fault
+from jaxev._model.model import Subset
 from jaxev._model.traced import TracedModel
-from jaxev._storage.checkpoint import Checkpoint, Subset
+from jaxev._statistics import standard_error
+from jaxev._storage.checkpoint import Checkpoint
 from jaxev._tempering import devices, driver
-from jaxev._tempering.integration import standard_error
 from jaxev._tempering.options import Options, default_budget
 from jaxev._tempering.state import Goal, Run, Stage, new_run
 from jaxev.errors import InputError
