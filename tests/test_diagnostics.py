@@ -16,7 +16,7 @@ from jaxev._tempering.judge import judge
 from jaxev._tempering.options import Options
 from jaxev._tempering.review import review
 from jaxev._tempering.state import Check, Stage
-from jaxev._verbs.scheduler import carry_out
+from jaxev._verbs.scheduler import schedule
 
 LADDERS = 128
 PROBLEM = awkward.isotropic(10, 0.1)
@@ -25,7 +25,7 @@ PROBLEM = awkward.isotropic(10, 0.1)
 @functools.cache
 def healthy():
     traced = TracedModel(PROBLEM.model)
-    (run,) = carry_out(traced, {traced.model.datasets: (0.05, 500)}, Options(), Budget()).values()
+    (run,) = schedule(traced, {traced.model.datasets: (0.05, 500)}, Options(), Budget()).values()
     return traced.target(traced.model.datasets), run
 
 
@@ -117,7 +117,7 @@ def test_an_infinite_evidence_ends_unreliable(power):
 def test_a_missed_combination_of_modes_is_noticed():
     corners = [[-1, -1], [-1, 1], [1, -1], [1, 1]]
     traced = TracedModel(awkward.round_peaks([0.25] * 4, corners, [0.05] * 4).model)
-    (run,) = carry_out(traced, {traced.model.datasets: (0.05, 500)}, Options(), Budget()).values()
+    (run,) = schedule(traced, {traced.model.datasets: (0.05, 500)}, Options(), Budget()).values()
     target, mixture = traced.target(traced.model.datasets), run.reference.mixture
     x, log_like = (np.concatenate(a[: run.kept]) for a in run.samples[:2])
     with on_host():

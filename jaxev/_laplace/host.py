@@ -83,19 +83,19 @@ class Host:
         return Surface(self.programs, switches._replace(depth=np.array(MARGIN)), region, _in_blocks, _live_in_blocks)
 
     def pool(self, surface: Surface, datasets: tuple[str, ...], turn: int) -> tuple[np.ndarray, np.ndarray]:
-        """Prior draws at which L is not zero, and their heights. Each turn has its own."""
-        region, found, found_heights = surface.region, [], []
+        """Prior draws at which L is not zero, and their log posteriors. Each turn has its own."""
+        region, found, found_log_posteriors = surface.region, [], []
         for block in range(turn * MAX_POOL_BLOCKS, (turn + 1) * MAX_POOL_BLOCKS):
             draws = np.where(region.needed, region.clip(self.draw(block)[0]), region.centre)
             for start in range(0, DRAW_BLOCK, POOL):
-                heights, faulty = surface.screened(draws[start : start + POOL])
+                log_posteriors, faulty = surface.screened(draws[start : start + POOL])
                 if faulty.any():
                     raise self._fault(block, start + int(np.argmax(faulty)), datasets)
-                found.extend(draws[start : start + POOL][heights > ZERO])
-                found_heights.extend(heights[heights > ZERO])
+                found.extend(draws[start : start + POOL][log_posteriors > ZERO])
+                found_log_posteriors.extend(log_posteriors[log_posteriors > ZERO])
                 if len(found) >= POOL:
-                    return np.array(found), np.array(found_heights)
-        return np.array(found), np.array(found_heights)
+                    return np.array(found), np.array(found_log_posteriors)
+        return np.array(found), np.array(found_log_posteriors)
 
     @functools.cached_property
     def log_prior_mass(self) -> tuple[float, float]:

@@ -89,16 +89,16 @@ def _survey(
     region = Region.of(draws, low[0], high[0], periodic, scalar, switches.coordinates)
     surface = Surface(programs, switches._replace(depth=jnp.array(MARGIN)), region, each, each_live)
     draws = jnp.where(region.needed, region.clip(draws), region.centre)
-    heights, faulty = surface.screened(draws)
-    summits = ascend(surface, choose_starts(draws, heights, region, STARTS), MAX_STEPS)
-    next_peak = functools.partial(examine, surface, summits, jax.random.normal(keys[0], (AUDIT_DRAWS, draws.shape[1])))
+    log_posteriors, faulty = surface.screened(draws)
+    maxima = ascend(surface, choose_starts(draws, log_posteriors, region, STARTS), MAX_STEPS)
+    next_peak = functools.partial(examine, surface, maxima, jax.random.normal(keys[0], (AUDIT_DRAWS, draws.shape[1])))
 
     def record(carry: tuple[Array, Finding, Array]) -> tuple[Array, Finding, Array]:
         count, findings, left = carry
         finding, left = next_peak(left)
         return count + 1, pick(jnp.arange(STARTS) >= count, finding, findings), left
 
-    left = summits.expansion.height > ZERO
+    left = maxima.expansion.log_posterior > ZERO
     blank = jax.tree.map(lambda leaf: jnp.zeros((STARTS, *leaf.shape), leaf.dtype), jax.eval_shape(next_peak, left)[0])
     count, findings, _ = jax.lax.while_loop(lambda carry: carry[2].any(), record, (jnp.array(0), blank, left))
     findings = findings._replace(log_z=jnp.where(jnp.arange(STARTS) < count, findings.log_z, -jnp.inf))

@@ -1,7 +1,7 @@
 """A batch of damped Newton ascents within the prior's bounds.
 
-Each ascent first climbs the density times the distance to every bound. That peak is never on an edge, where a prior may
-be infinite, and on a flat ridge it is the point nearest the prior's centre. From there it climbs the density itself.
+Each ascent first maximises the density times the distance to every bound. That peak is never on an edge, where a prior
+may be infinite, and on a flat ridge it is the point nearest the prior's centre. Then it maximises the density itself.
 """
 
 from typing import NamedTuple
@@ -16,7 +16,7 @@ FLAT = 0.02  # an axis is a flat ridge if a long step along it changes the log d
 FIRST_DAMPING, LEAST_DAMPING = 1e-4, 1e-8  # as curvatures, in units of a long step
 
 
-class Summit(NamedTuple):
+class Maximum(NamedTuple):
     """Where an ascent ended."""
 
     expansion: Expansion
@@ -35,21 +35,21 @@ class _Ascent(NamedTuple):
     done: Array
 
 
-def choose_starts(draws: Array, heights: Array, region: Region, count: int) -> Array:
+def choose_starts(draws: Array, log_posteriors: Array, region: Region, count: int) -> Array:
     """The highest draws, which find the main peak, and then each time the draw furthest from all that are chosen."""
-    usable = heights > ZERO
+    usable = log_posteriors > ZERO
     places = xp.arcsinh((draws - region.centre) / region.width)  # so that a heavy tail does not take every start
-    highest = xp.argsort(xp.where(usable, -heights, xp.inf))
+    highest = xp.argsort(xp.where(usable, -log_posteriors, xp.inf))
     chosen, clearance = [], xp.where(usable, xp.inf, -1)
     for rank in range(count):
-        by_height = rank < min(count // 3, len(draws))
-        chosen.append(xp.where(usable[highest[rank]], highest[rank], highest[0]) if by_height else clearance.argmax())
+        by_value = rank < min(count // 3, len(draws))
+        chosen.append(xp.where(usable[highest[rank]], highest[rank], highest[0]) if by_value else clearance.argmax())
         clearance = xp.minimum(clearance, ((places - places[chosen[-1]]) ** 2).sum(1))
     return draws[xp.stack(chosen)]
 
 
-def ascend(surface: Surface, starts: Array, max_steps: int, inner: Array | None = None) -> Summit:
-    """Climb from each start. Given the points `inner` of earlier ascents, skip the first stage, and climb
+def ascend(surface: Surface, starts: Array, max_steps: int, inner: Array | None = None) -> Maximum:
+    """Maximise from each start. Given the points `inner` of earlier ascents, skip the first stage, and follow
     even the flattest ridge to its top.
     """
     region = surface.region
@@ -58,7 +58,7 @@ def ascend(surface: Surface, starts: Array, max_steps: int, inner: Array | None 
     def advance(carry: tuple[Array, _Ascent]) -> tuple[Array, _Ascent]:
         steps, old = carry
         there = (surface.reaching(old.here.position) if inner is None else surface).expand(old.trial, ~old.done)
-        before, after = (_height(point, region, old.centring) for point in (old.here, there))
+        before, after = (_objective(point, region, old.centring) for point in (old.here, there))
         gain, first = after - before, steps == 0
         rose = first | (xp.isfinite(after) & (old.promise > 0) & (gain > 1e-4 * old.promise - rounding(after)))
         here = pick(rose, there, old.here)
@@ -73,7 +73,7 @@ def ascend(surface: Surface, starts: Array, max_steps: int, inner: Array | None 
         damping = xp.where(centring == old.centring, xp.maximum(damping, LEAST_DAMPING), FIRST_DAMPING)
 
         trial, promise = _propose(here, region, centre, centring, damping, flat)
-        done = ~(here.height > ZERO) | (~centring & ~(abs(promise) > epsilon() ** 0.75))
+        done = ~(here.log_posterior > ZERO) | (~centring & ~(abs(promise) > epsilon() ** 0.75))
         return steps + 1, pick(~old.done, _Ascent(here, centre, centring, damping, trial, promise, done), old)
 
     blank = Expansion(starts, zero[:, 0], zero, as_matrix(zero), zero, zero, zero)
@@ -81,9 +81,9 @@ def ascend(surface: Surface, starts: Array, max_steps: int, inner: Array | None 
     begin = _Ascent(blank, starts if inner is None else inner, centring, damping, starts, zero[:, 0], zero[:, 0] > 0)
     _, end = iterate(lambda carry: (carry[0] < max_steps) & ~carry[1].done.all(), advance, (xp.array(0), begin))
     _, promise = _propose(end.here, region, end.inner, end.centring, 100 * damping, flat)
-    converged = abs(promise) < CONVERGED + rounding(end.here.height)
-    found = end.here.height > ZERO
-    return Summit(end.here, end.inner, found & (end.done | converged), found & converged)
+    converged = abs(promise) < CONVERGED + rounding(end.here.log_posterior)
+    found = end.here.log_posterior > ZERO
+    return Maximum(end.here, end.inner, found & (end.done | converged), found & converged)
 
 
 def pinned(here: Expansion, low: Array, high: Array) -> Array:
@@ -102,8 +102,8 @@ def _gaps(position: Array, region: Region, centring: Array) -> Array:
     return xp.where(centring[:, None] & region.needed & (gaps > 0), gaps, xp.inf)
 
 
-def _height(here: Expansion, region: Region, centring: Array) -> Array:
-    return here.height + finite(xp.log(_gaps(here.position, region, centring))).sum((0, -1))
+def _objective(here: Expansion, region: Region, centring: Array) -> Array:
+    return here.log_posterior + finite(xp.log(_gaps(here.position, region, centring))).sum((0, -1))
 
 
 def _propose(

@@ -29,7 +29,7 @@ class Expansion(NamedTuple):
     prior_curvature: Array
 
     @property
-    def height(self) -> Array:
+    def log_posterior(self) -> Array:
         return self.value + self.prior.sum(-1)
 
     @property
@@ -104,18 +104,18 @@ class Surface(NamedTuple):
     def scalar_priors(self, z: Array) -> Array:
         return self._counted(self.each(self.programs.scalar, z))
 
-    def heights(self, z: Array) -> Array:
+    def log_posteriors(self, z: Array) -> Array:
         return self.smooth(z) + self.scalar_priors(z).sum(-1)
 
     def screened(self, draws: Array) -> tuple[Array, Array]:
-        """The heights of prior draws, and those at which the model is at fault."""
+        """The log posteriors of prior draws, and those at which the model is at fault."""
         smooth = self.programs.smooth
-        heights = self._values(smooth, draws) + self.scalar_priors(draws).sum(-1)
-        infinite = heights == xp.inf
+        log_posteriors = self._values(smooth, draws) + self.scalar_priors(draws).sum(-1)
+        infinite = log_posteriors == xp.inf
         harmless = branch(
             infinite.any(), lambda: is_overflow(self._values, smooth, draws[infinite.argmax()], draws), infinite.any
         )
-        return xp.where(infinite, -xp.inf, heights), xp.isnan(heights) | (infinite & ~harmless)
+        return xp.where(infinite, -xp.inf, log_posteriors), xp.isnan(log_posteriors) | (infinite & ~harmless)
 
     def reaching(self, z: Array) -> "Surface":
         """With room, in the prior's tails, to go on from these points."""

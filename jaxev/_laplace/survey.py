@@ -11,7 +11,7 @@ from jaxev._laplace.audit import Mode, log_mean
 from jaxev._laplace.host import Host, start_count
 from jaxev._laplace.modes import Finding, Total, examine
 from jaxev._laplace.propagation import LOG_2PI
-from jaxev._laplace.search import Summit, ascend, choose_starts
+from jaxev._laplace.search import Maximum, ascend, choose_starts
 from jaxev._laplace.surface import ZERO, Surface
 
 MAX_STEPS, MAX_TURNS = 600, 8
@@ -22,20 +22,20 @@ def find_peaks(host: Host, surface: Surface, datasets: tuple[str, ...], rng: np.
     """A row for each peak, the highest first; None if L is zero at every draw. Several peaks prolong the search."""
     dimension = host.traced.dimension
     normals = rng.standard_normal((AUDIT_DRAWS, dimension))
-    batches: list[Summit] = []
+    batches: list[Maximum] = []
     findings = None
     for turn in range(MAX_TURNS):
-        draws, heights = host.pool(surface, datasets, turn)
+        draws, log_posteriors = host.pool(surface, datasets, turn)
         if len(draws) == 0:
             break
-        starts = choose_starts(draws, heights, surface.region, start_count(dimension))
+        starts = choose_starts(draws, log_posteriors, surface.region, start_count(dimension))
         batches.append(ascend(surface, starts, MAX_STEPS))
         if len(batches) & (len(batches) - 1):
             continue  # take stock each time the number of starts has doubled
-        summits = _merged(np.concatenate, batches)
-        rows, left = [], summits.expansion.height > ZERO
+        maxima = _merged(np.concatenate, batches)
+        rows, left = [], maxima.expansion.log_posterior > ZERO
         while left.any():
-            finding, left = examine(surface, summits, normals, left)
+            finding, left = examine(surface, maxima, normals, left)
             rows.append(finding)
         findings = _merged(np.stack, rows)
         total = Total.of(findings)
@@ -97,11 +97,11 @@ def least_chi2(host: Host, surface: Surface, findings: Finding) -> float:
     own = traced.space.per_coordinate(lambda site: sum(site.name in names for names in readers) == 1)
     surface = surface._replace(switches=surface.switches._replace(coordinates=own & surface.region.needed))
     peaks = row(findings.mode, slice(start_count(traced.dimension)))
-    summits = ascend(surface, peaks.peak.position, MAX_STEPS, inner=peaks.fit.sites.grid.centre)
-    best = row(summits, np.argmax(finite(summits.expansion.height, -np.inf)))
+    maxima = ascend(surface, peaks.peak.position, MAX_STEPS, inner=peaks.fit.sites.grid.centre)
+    best = row(maxima, np.argmax(finite(maxima.expansion.log_posterior, -np.inf)))
     # Where a density is infinite at a bound, the ascent stops against it on a slope of no natural size.
     bounded = np.abs(best.expansion.slope * surface.region.units(best.inner)).max() < epsilon() ** -0.5
-    return float(-2 * best.expansion.height) if best.converged and bounded else np.nan
+    return float(-2 * best.expansion.log_posterior) if best.converged and bounded else np.nan
 
 
 def _merged(join: Any, trees: list[Any]) -> Any:

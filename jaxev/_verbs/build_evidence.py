@@ -51,7 +51,7 @@ _NO_GRADIENT = "The likelihood has no usable gradient, so the chains made gradie
 _SHORTCUT = f"To save calls, the run looked for other modes from only {FEW_STARTS} starts."
 
 
-class Harvester:
+class EvidenceBuilder:
     """Creating one checks the derived quantities, before anything is sampled."""
 
     def __init__(self, traced: TracedModel, options: Options, budget: Budget, for_tension: bool) -> None:
@@ -61,7 +61,7 @@ class Harvester:
         self.settings: dict[str, Any] = {name: np.asarray(getattr(options, name)).item() for name in chosen}
         self.settings |= {"kernel": options.kernel_name, "device": jax.devices()[0].device_kind, "versions": versions()}
 
-    def evidence(self, subset: Subset, run: Run | None) -> Evidence:
+    def build(self, subset: Subset, run: Run | None) -> Evidence:
         """Without a run, the likelihood is a constant. A constraint's mass is not yet divided out."""
         with on_host():
             return self._constant(subset) if run is None else self._sampled(subset, run)

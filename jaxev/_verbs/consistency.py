@@ -51,10 +51,10 @@ def consistency(
         traced = TracedModel(model)
         splits = checked_splits(model, subsets)
         errors, mass_error = share_error(model, splits, target_error)
-        wishes = {subset: (error, EFFECTIVE_SAMPLES) for subset, error in errors.items()}
-        found = evidences(traced, wishes, mass_error, chosen, budget)
+        tolerances = {subset: (error, EFFECTIVE_SAMPLES) for subset, error in errors.items()}
+        found = evidences(traced, tolerances, mass_error, chosen, budget)
         log_mass = found[()].log_z if () in found else None
-        gaussians = {subset: approximate(traced, subset, seed, budget, log_mass) for subset in wishes}
+        gaussians = {subset: approximate(traced, subset, seed, budget, log_mass) for subset in tolerances}
     result = Consistency(model.datasets, splits, found, gaussians, _roles(traced), float(prior_odds))
     warn_if_unreliable(result.warnings)
     return result

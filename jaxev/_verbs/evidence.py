@@ -11,8 +11,8 @@ from jaxev._model.precision import arithmetic
 from jaxev._model.traced import TracedModel
 from jaxev._results.evidence import Evidence
 from jaxev._tempering.options import Options
-from jaxev._verbs import scheduler as campaign
-from jaxev._verbs.build_evidence import Harvester, renormalised
+from jaxev._verbs.build_evidence import EvidenceBuilder, renormalised
+from jaxev._verbs.scheduler import Tolerances, schedule
 from jaxev.errors import InputError, JaxevWarning
 
 EFFECTIVE_SAMPLES = 500
@@ -63,15 +63,15 @@ def joint_evidence(traced: TracedModel, options: Options, budget: Budget) -> Evi
 
 
 def evidences(
-    traced: TracedModel, wishes: campaign.Wishes, mass_error: float, options: Options, budget: Budget
+    traced: TracedModel, tolerances: Tolerances, mass_error: float, options: Options, budget: Budget
 ) -> dict[Subset, Evidence]:
     """Each subset's evidence. The prior mass that a constraint leaves is one more, that of no dataset."""
     budget.calls_python = traced.calls_python
-    harvester = Harvester(traced, options, budget, for_tension=len(wishes) > 1)
+    builder = EvidenceBuilder(traced, options, budget, for_tension=len(tolerances) > 1)
     constrained = traced.model.constraint is not None
-    everything = {(): (mass_error, 0.0), **wishes} if constrained else wishes
-    runs = campaign.carry_out(traced, everything, options, budget)
-    found = {subset: harvester.evidence(subset, runs.get(subset)) for subset in everything}
+    everything = {(): (mass_error, 0.0), **tolerances} if constrained else tolerances
+    runs = schedule(traced, everything, options, budget)
+    found = {subset: builder.build(subset, runs.get(subset)) for subset in everything}
     mass = found.get(())
     if mass is not None and mass.diagnostics is None and mass.log_z < 0:
         raise InputError("The constraint is false for every value of the free parameters. Correct it, or drop it.")

@@ -1,4 +1,4 @@
-"""The runs behind one call of a verb, under one budget and one checkpoint."""
+"""Scheduling the runs behind one call of a verb, under one budget and one checkpoint."""
 
 import contextlib
 import time
@@ -19,13 +19,13 @@ from jaxev._tempering.state import Goal, Run, Stage, new_run
 from jaxev.errors import InputError
 
 # For each subset of the datasets: the error wanted in its log Z, and the effective posterior samples.
-Wishes = Mapping[Subset, tuple[float, float]]
+Tolerances = Mapping[Subset, tuple[float, float]]
 
 
-def carry_out(traced: TracedModel, wishes: Wishes, options: Options, budget: Budget) -> dict[Subset, Run]:
+def schedule(traced: TracedModel, tolerances: Tolerances, options: Options, budget: Budget) -> dict[Subset, Run]:
     """A run for each subset that depends on a free parameter, done or as far as the budget took it."""
     checkpoint = None if options.checkpoint is None else Checkpoint(traced, options)
-    wanted = [subset for subset in wishes if traced.needs(subset)]
+    wanted = [subset for subset in tolerances if traced.needs(subset)]
     runs = {subset: _fresh(traced, subset, options) for subset in wanted}
 
     def late(limit: float, run: Run) -> bool:
@@ -34,10 +34,10 @@ def carry_out(traced: TracedModel, wishes: Wishes, options: Options, budget: Bud
     def advance(subset: Subset, sharers: int) -> None:
         """Work on one run with its share of what is left."""
         run, deadline = runs[subset], budget.share(sharers, None).deadline
-        allowed = default_budget(wishes[subset][0])
+        allowed = default_budget(tolerances[subset][0])
         if options.max_evaluations is not None:
             allowed = run.evaluations + (options.max_evaluations - sum(runs[s].evaluations for s in wanted)) / sharers
-        run = _aimed(run, *wishes[subset], allowed)
+        run = _aimed(run, *tolerances[subset], allowed)
         for latest in driver.steps(traced.target(subset), run) if not late(budget.deadline, run) else ():
             runs[subset] = latest
             _refuse_faults(traced, subset, runs[subset])
@@ -58,7 +58,7 @@ def carry_out(traced: TracedModel, wishes: Wishes, options: Options, budget: Bud
     try:
         with contextlib.suppress(BudgetSpent), in_force:
             runs |= {} if checkpoint is None else checkpoint.load()
-            runs |= {subset: _aimed(runs[subset], *wishes[subset], 0) for subset in wanted}
+            runs |= {subset: _aimed(runs[subset], *tolerances[subset], 0) for subset in wanted}
             loaded, budget.max_calls = True, budget.max_calls - sum(runs[subset].evaluations for subset in wanted)
             # Each run has an equal share first; those that need more then divide what the others left.
             for _ in range(2):
