@@ -23,7 +23,7 @@ from scipy import integrate, special, stats
 
 import jaxev
 from jaxev._benchmark.problems import SPEED_PROBLEMS, Problem
-from jaxev._display.plots import canvas
+from jaxev._storage import figures
 
 SEEDS = 20
 RIVAL_SECONDS = 10  # of warm runs on one problem, after which SMC gets no more seeds; the others get a third of it
@@ -146,7 +146,7 @@ def main(
     warm, first = map(statistics.geometric_mean, zip(*ratios, strict=True))
     print(f"| Geometric mean | | | | | | {warm:.0f} | {first:.1f} |")
     if plot:
-        canvas.save(jaxev.load(checkpoint).plot(), plot)
+        figures.save(jaxev.load(checkpoint).plot(), plot)
 
 
 if __name__ == "__main__":

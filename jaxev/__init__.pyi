@@ -10,7 +10,7 @@ from ._results.consistency import Consistency as Consistency
 from ._results.evidence import Evidence as Evidence
 from ._results.laplace import Laplace as Laplace
 from ._results.ratio import Ratio as Ratio
-from ._storage.records import load as load
+from ._results.result import load as load
 from ._tempering.kernels import Kernel as Kernel
 from ._verbs.compare import compare as compare
 from ._verbs.consistency import consistency as consistency

@@ -4,6 +4,8 @@ import importlib
 import importlib.util
 from types import ModuleType
 
+PLOTTING = ("matplotlib", "getdist")
+
 
 def require(*libraries: str) -> None:
     if missing := [library for library in libraries if importlib.util.find_spec(library) is None]:

@@ -127,8 +127,6 @@ def test_the_command_line_draws_and_redraws(ending, start, tmp_path):
 
 
 def test_a_missing_library_is_named_before_the_run(monkeypatch, tmp_path):
-    for module in [name for name in sys.modules if name.startswith("jaxev._display.plots")]:
-        monkeypatch.delitem(sys.modules, module)
     monkeypatch.setitem(sys.modules, "getdist", None)
     outcome = CliRunner().invoke(app, ["evidence", "model.py", "--plot", f"{tmp_path}/z.pdf"])
     assert (outcome.exit_code, "pip install getdist" in outcome.output) == (2, True)

@@ -23,7 +23,8 @@ from scipy import stats
 
 import jaxev
 from jaxev._model.readout import SitePrior
-from jaxev._results.evidence import Evidence, Replicates
+from jaxev._results.evidence import Evidence
+from jaxev._results.replicates import Replicates
 from jaxev._results.reweighting import NEW_DRAWS
 
 

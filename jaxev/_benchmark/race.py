@@ -13,16 +13,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxev._benchmark.portable import portable
 from jaxev._benchmark.problems import SPEED_PROBLEMS, Problem
 from jaxev._benchmark.samplers import Choice, Ladder, chosen_samplers
 from jaxev._benchmark.worker import worker
 from jaxev._checks import check_flag, check_path, check_positive, check_progress
-from jaxev._cli.script import portable
 from jaxev._model.model import Model
 from jaxev._model.precision import arithmetic
 from jaxev._model.traced import TracedModel
 from jaxev._results.benchmark import Benchmark, Entry
-from jaxev._storage import records as storage
+from jaxev._results.result import check_destination, load
 from jaxev._storage.archive import versions
 from jaxev._storage.files import LEFT, Claim
 from jaxev._verbs.evidence import evidence
@@ -194,10 +194,10 @@ def _conditions(result: Benchmark) -> dict[str, Any]:
 
 def _resumed(blank: Benchmark, path: Claim) -> Benchmark:
     """The stored runs, if they can stand in one table with those to come."""
-    storage.check_destination(path)
+    check_destination(path)
     if not os.path.exists(path):
         return blank
-    stored = storage.load(path)
+    stored = load(path)
     if not isinstance(stored, Benchmark):
         reason = "holds another kind of result"
     elif differences := _conditions(stored).items() - _conditions(blank).items():

@@ -142,7 +142,7 @@ def compare(
         priors = dict(zip(names, prior, strict=True)) if prior else None
         options = _options(checkpoint, max_seconds, max_evaluations, kernel, expensive, shard)
         chosen = Options(seed, target_error, progress=progress, **options)
-        result = comparison(models, priors, same_data, chosen, scripts)
+        result = comparison(models, priors, same_data, chosen, lambda name: scripts[name].active())
     outlets.deliver(result)
 
 

@@ -11,11 +11,12 @@ from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, Sou
 from pathlib import Path
 from typing import Any, NoReturn
 
+from jaxev._benchmark.portable import PortableFinder
 from jaxev._model.model import Model
 from jaxev.errors import InputError
 
 
-class Script:
+class Script(PortableFinder):
     """Create every script before running any, and use its model only within `active`: a likelihood may import."""
 
     def __init__(self, file: Path) -> None:
@@ -123,24 +124,6 @@ def _members(packages: set[str]) -> dict[str, Any]:
 
 def _unload(packages: set[str]) -> dict[str, Any]:
     return {name: sys.modules.pop(name) for name in _members(packages)}
-
-
-def portable(model: Model) -> Any:
-    """What to pickle for a process of the model's own. It arrives as the model."""
-    script = next((finder for finder in sys.meta_path if isinstance(finder, Script)), None)
-    return model if script is None else _Parcel(script, model)
-
-
-class _Parcel:
-    def __init__(self, script: Script, model: Model) -> None:
-        self.contents = script, model
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpacked, self.contents
-
-
-def _unpacked(_: Any, model: Model) -> Model:
-    return model
 
 
 _for_good = contextlib.ExitStack()

@@ -8,17 +8,19 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import platformdirs
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from jaxev._results.result import plots
+from jaxev._extras import PLOTTING, require
 from jaxev._storage.files import Claim
-from jaxev._storage.standing import Standing
 from jaxev.errors import InputError, JaxevWarning
+
+if TYPE_CHECKING:
+    from jaxev._results.result import Result
 
 BAD_INPUT, UNRELIABLE, UNSAVED, INTERRUPTED = 2, 3, 4, 130
 CACHE_BYTES = 2**29
@@ -36,7 +38,7 @@ class Outlets:
 
     def check(self, *in_use: Path | None) -> None:
         """Refuse, before the run, whatever would fail after it, and note what the paths hold."""
-        from jaxev._storage import records as storage
+        from jaxev._results.result import check_destination
 
         taken = {os.path.realpath(path) for path in in_use if path}
         for path in filter(None, (self.output, self.plot)):
@@ -44,17 +46,23 @@ class Outlets:
                 raise InputError(f"{path} is named twice in this command. Give each file its own path.")
             taken.add(os.path.realpath(path))
         if self.output:
-            storage.check_destination(self.output)
+            check_destination(self.output)
         if self.plot:
             try:
-                plots("canvas").check_destination(self.plot)
+                require(*PLOTTING)
             except ModuleNotFoundError as error:
                 raise InputError(f"Cannot draw {self.plot}. {error}") from error
+            from jaxev._storage import figures
+
+            figures.check_destination(self.plot)
         self._claims.update({path: Claim(path) for path in (self.output, self.plot) if path})
 
-    def deliver(self, result: Any) -> None:
+    def deliver(self, result: "Result") -> None:
         def draw(path: Claim) -> None:
-            plots("canvas").save(result.plot(), path, Standing.of(result))
+            from jaxev._results.result import standing_of
+            from jaxev._storage import figures
+
+            figures.save(result.plot(), path, standing_of(result))
 
         writers = {self.output: result.save, self.plot: draw}
         try:
@@ -65,7 +73,7 @@ class Outlets:
         if not (result.reliable and all(saved)):
             raise typer.Exit(UNSAVED if result.reliable else UNRELIABLE)
 
-    def _print(self, result: Any) -> None:
+    def _print(self, result: "Result") -> None:
         if self.as_json:
             print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
         elif self.as_latex:

@@ -5,20 +5,17 @@ import io
 import re
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jaxev._display import latex
-from jaxev._display.posterior import Column, check_sampled, columns
+from jaxev._display.posterior import Column, Posterior, check_sampled, columns, ladder_count
 from jaxev._extras import optional
 from jaxev.errors import JaxevWarning
 
-if TYPE_CHECKING:
-    from jaxev._results.evidence import Evidence
 
-
-def to_arviz(z: "Evidence") -> Any:
+def to_arviz(z: Posterior) -> Any:
     arviz = _library_for(z, "arviz")
     names = _legal(z.samples, forbidden="/", reserved=("chain", "draw"))
     posterior = {new: _by_ladder(z, z.samples[name]) for new, name in zip(names, z.samples, strict=True)}
@@ -34,7 +31,7 @@ def to_arviz(z: "Evidence") -> Any:
     return data
 
 
-def to_anesthetic(z: "Evidence") -> Any:
+def to_anesthetic(z: Posterior) -> Any:
     anesthetic, found = _library_for(z, "anesthetic"), columns(z)
     return anesthetic.MCMCSamples(
         data=np.transpose([column.values for column in found.values()]),
@@ -45,7 +42,7 @@ def to_anesthetic(z: "Evidence") -> Any:
     )
 
 
-def to_anesthetic_stats(z: "Evidence") -> Any:
+def to_anesthetic_stats(z: Posterior) -> Any:
     anesthetic = _library_for(z, "anesthetic")
     # Each ladder's deviation, shrunk to that of the mean. Rows stay paired, so shared errors cancel as they do here.
     log_z, mean, variance = (each.mean() + (each - each.mean()) / len(each) ** 0.5 for each in z.replicates)
@@ -62,13 +59,13 @@ def to_anesthetic_stats(z: "Evidence") -> Any:
     )
 
 
-def to_getdist(z: "Evidence") -> Any:
+def to_getdist(z: Posterior) -> Any:
     _library_for(z, "getdist")
     found = {label: column for label, column in columns(z).items() if column.varies}
     named = dict(zip(_legal(found, forbidden=r"[\s*?]", reserved=("logL",)), found.values(), strict=True))
     samples = getdist_samples(
         named | {"logL": Column("logL", z.log_likelihood)},
-        ladders=len(z.replicates.log_z),
+        ladders=ladder_count(z),
         labels=[*map(latex.upright, found), r"\ln L"],
         loglikes=list(_by_ladder(z, -_log_posterior(z))),  # GetDist's name for minus the log posterior
         label=latex.text(" + ".join(z.datasets)),
@@ -88,7 +85,7 @@ def getdist_samples(found: Mapping[str, Column], ladders: int = 1, **options: An
         )
 
 
-def _library_for(z: "Evidence", library: str) -> Any:
+def _library_for(z: Posterior, library: str) -> Any:
     module = optional(library)
     check_sampled(z)
     if not z.reliable:  # the other library will not say so
@@ -96,11 +93,11 @@ def _library_for(z: "Evidence", library: str) -> Any:
     return module
 
 
-def _by_ladder(z: "Evidence", values: np.ndarray) -> np.ndarray:
-    return values.reshape(len(z.replicates.log_z), len(values) // len(z.replicates.log_z), *values.shape[1:])
+def _by_ladder(z: Posterior, values: np.ndarray) -> np.ndarray:
+    return values.reshape(ladder_count(z), len(values) // ladder_count(z), *values.shape[1:])
 
 
-def _log_posterior(z: "Evidence") -> np.ndarray:
+def _log_posterior(z: Posterior) -> np.ndarray:
     return z.log_likelihood + sum(prior.log_density for prior in z.priors.values())
 
 

@@ -1,14 +1,36 @@
-"""An evidence's samples, one scalar at a time."""
+"""A posterior's samples, whole and one scalar at a time."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.stats import circmean
 
+from jaxev._model.readout import SitePrior
 from jaxev.errors import InputError
 
-if TYPE_CHECKING:
-    from jaxev._results.evidence import Evidence
+
+class Posterior(Protocol):
+    """Equally weighted samples, ladder after ladder, and their evidence. `jaxev.Evidence` describes each figure."""
+
+    @property
+    def datasets(self) -> tuple[str, ...]: ...
+    @property
+    def samples(self) -> Mapping[str, np.ndarray]: ...
+    @property
+    def log_likelihood(self) -> np.ndarray: ...
+    @property
+    def priors(self) -> Mapping[str, SitePrior]: ...
+    @property
+    def replicates(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
+    @property
+    def log_z(self) -> float: ...
+    @property
+    def error(self) -> float: ...
+    @property
+    def reliable(self) -> bool: ...
+    @property
+    def warnings(self) -> tuple[str, ...]: ...
 
 
 class Column(NamedTuple):
@@ -33,12 +55,12 @@ class Column(NamedTuple):
         return cut + (self.values - cut) % period
 
 
-def columns(evidence: "Evidence") -> dict[str, Column]:
+def columns(posterior: Posterior) -> dict[str, Column]:
     """The real-valued columns by label, such as "w[2]"."""
-    check_sampled(evidence)
+    check_sampled(posterior)
     found = {}
-    for name, samples in evidence.samples.items():
-        prior = evidence.priors.get(name)
+    for name, samples in posterior.samples.items():
+        prior = posterior.priors.get(name)
         for index in np.ndindex(samples.shape[1:]) if np.isrealobj(samples) else ():
             label = f"{name}[{', '.join(map(str, index))}]" if index else name
             while label in found:
@@ -48,6 +70,10 @@ def columns(evidence: "Evidence") -> dict[str, Column]:
     return found
 
 
-def check_sampled(evidence: "Evidence") -> None:
-    if not len(evidence.log_likelihood):
+def check_sampled(posterior: Posterior) -> None:
+    if not len(posterior.log_likelihood):
         raise InputError("The run stopped before it had any samples. Run it again with a larger budget.")
+
+
+def ladder_count(posterior: Posterior) -> int:
+    return len(posterior.replicates[0])

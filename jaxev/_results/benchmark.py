@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxev._display.table import Report, number, plain
-from jaxev._results.result import Result, plots
+from jaxev._results.result import Result
+from jaxev._storage.records import storable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 DISAGREEMENT_SIGMAS = 4
 
 
+@storable
 class Trial(NamedTuple):
     """One seed's run. A figure that it did not measure is NaN."""
 
@@ -33,6 +35,7 @@ class Trial(NamedTuple):
     failure: str = ""
 
 
+@storable
 @dataclass(frozen=True)
 class Entry:
     """One sampler's runs at one effort on one problem."""
@@ -82,6 +85,7 @@ class Row(NamedTuple):
         return self.first_seconds + (self.work - 1) * self.warm_seconds
 
 
+@storable
 @dataclass(frozen=True, eq=False, repr=False)
 class Benchmark(Result):
     """Samplers side by side. `rows` has the figures, and `entries` every run."""
@@ -176,7 +180,11 @@ class Benchmark(Result):
 
     def plot(self, labels: Mapping[str, str] | None = None) -> "Figure":
         """Error against warm time, for each problem. `labels` replaces names with Matplotlib text."""
-        return plots("benchmark").error_against_time(self, labels or {})
+        from jaxev._display.plots import benchmark as plot
+
+        rows = [plot.Row(*(getattr(row, name) for name in plot.Row._fields)) for row in self.rows]
+        samplers = list(dict.fromkeys(entry.sampler for entry in self.entries))
+        return plot.error_against_time(rows, samplers, self.truths, self.target_error, labels or {})
 
     def _row(self, entry: Entry) -> Row:
         trials = entry.finished

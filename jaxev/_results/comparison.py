@@ -10,10 +10,12 @@ from scipy.special import softmax
 
 from jaxev._display.table import NOT_RELIABLE, Report, number, odds, plain, with_error
 from jaxev._model.terms import listing
-from jaxev._results.evidence import Evidence, mean_and_error
+from jaxev._results.evidence import Evidence
 from jaxev._results.laplace import Laplace
 from jaxev._results.ratio import GAUSSIAN_TOLERANCE
-from jaxev._results.result import Result, plots
+from jaxev._results.replicates import mean_and_error
+from jaxev._results.result import Result
+from jaxev._storage.records import storable
 from jaxev.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 STRENGTHS = {5.0: "strongly", 2.5: "moderately", 1.0: "weakly"}
 
 
+@storable
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Result):
     """Models of the same data, side by side. Dicts are keyed by the models' names."""
@@ -141,7 +144,17 @@ class Comparison(Result):
 
     def plot(self, labels: Mapping[str, str] | None = None) -> "Figure":
         """The models' probabilities and Bayes factors. `labels` replaces names with Matplotlib text."""
-        return plots("comparison").probabilities(self, labels or {})
+        from jaxev._display.plots.comparison import Row, probabilities
+
+        shares, errors, priors, best = self.probabilities, self.probability_errors, self.prior_probabilities, self.best
+        rows = {
+            name: Row(shares[name], errors[name], priors[name], self.log_odds(name, best), self.error(name, best))
+            for name in self.ranking
+        }
+        return probabilities(rows, STRENGTHS, self.reliable, labels or {})
+
+    def _log_zs(self) -> list[float]:
+        return [z.log_z for z in self.evidences.values()]
 
     def _evidence(self, name: str) -> Evidence:
         if name not in self.evidences:

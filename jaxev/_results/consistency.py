@@ -14,9 +14,11 @@ from jaxev._model.terms import check_names
 from jaxev._results import verdict as words
 from jaxev._results.evidence import Evidence
 from jaxev._results.laplace import Laplace
+from jaxev._results.prior_width import scan_widths
 from jaxev._results.ratio import Group, Ratio, Split, joined, ratio, split_of
-from jaxev._results.result import Result, plots
+from jaxev._results.result import Result
 from jaxev._results.reweighting import ReweightedRatio, reweighted
+from jaxev._storage.records import storable
 from jaxev.errors import InputError
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ Request = Sequence[str | Sequence[str]]
 LISTED_PARAMETERS = 12  # about a line
 
 
+@storable
 class Roles(NamedTuple):
     """The free parameters, by how many datasets depend on them."""
 
@@ -42,6 +45,7 @@ class Roles(NamedTuple):
         return " ".join(f"{role}: {words.few(names, LISTED_PARAMETERS)}." for role, names in roles.items() if names)
 
 
+@storable
 @dataclass(frozen=True, eq=False, repr=False)
 class Consistency(Result):
     """A table of comparisons.
@@ -165,7 +169,12 @@ class Consistency(Result):
         labels
             Matplotlib text to show in place of the names of parameters and datasets, such as `{"h": "$h$"}`.
         """
-        return plots("consistency").agreement(self, parameters, labels or {})
+        from jaxev._display.plots.consistency import Row, Table, agreement
+
+        rows = [Row(r.groups, r.log_r, r.error, r.gaussian_log_r, r.gaussian_reliable) for r in self.ratios]
+        widest = self.overall.groups
+        table = Table(rows, widest, joined(self.datasets, widest), self.evidences, self.gaussians, self.reliable)
+        return agreement(table, parameters, labels or {})
 
     def plot_prior_width(
         self,
@@ -179,7 +188,23 @@ class Consistency(Result):
 
         `prior` maps a width to a distribution. The default is uniform, about the joint posterior's median.
         """
-        return plots("width").log_r_by_width(self, parameter, widths, prior, between, labels or {})
+        from jaxev._display.plots.width import log_r_by_width
+
+        r = self.overall if between is None else self[between]
+        joint = self.evidences[joined(self.datasets, r.groups)]
+        scan = scan_widths(joint, lambda new: self.reweight(new, between), parameter, widths, prior)
+        return log_r_by_width(
+            scan,
+            r.log_r,
+            title=r.label,
+            parameter=parameter,
+            uniform=not prior,
+            reliable=r.reliable,
+            labels=labels or {},
+        )
+
+    def _log_zs(self) -> list[float]:
+        return [z.log_z for z in self.evidences.values()]
 
     def _computed(self, datasets: Sequence[str]) -> Group:
         check_names(self.datasets, datasets)

@@ -4,38 +4,30 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpyro.distributions import Distribution
 
 from jaxev._display import exports
+from jaxev._display.posterior import check_sampled
 from jaxev._display.table import Report, plain, verdict, with_error
 from jaxev._model.readout import SitePrior
-from jaxev._results.result import Result, plots
+from jaxev._results.replicates import Replicates, mean_and_error
+from jaxev._results.result import Result
 from jaxev._results.reweighting import ReweightedEvidence, reweighted
 from jaxev._results.summary import Summary, summarise
-from jaxev._statistics import standard_error
+from jaxev._storage.records import storable
+from jaxev.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Replicates(NamedTuple):
-    """One estimate from each independent ladder. Any arithmetic on them carries its own error."""
-
-    log_z: np.ndarray
-    mean_log_likelihood: np.ndarray
-    var_log_likelihood: np.ndarray
+storable(SitePrior)
 
 
-def mean_and_error(replicates: np.ndarray) -> tuple[float, float]:
-    if np.all(replicates == replicates[0]):  # exact, and perhaps infinite
-        return float(replicates[0]), 0.0
-    with np.errstate(invalid="ignore"):
-        return float(replicates.mean()), float(standard_error(replicates))
-
-
+@storable
 @dataclass(frozen=True, eq=False)
 class Diagnostics:
     """How the run went; the manual's page on diagnostics explains each figure."""
@@ -61,7 +53,12 @@ class Diagnostics:
         support, error = self.log_support - mass.log_support, math.hypot(self.log_support_error, mass.log_support_error)
         return dataclasses.replace(self, **moved, history=history, log_support=support, log_support_error=error)
 
+    def _shapes_fit(self) -> bool:
+        rungs = self.integrand.shape == self.betas.shape == (self.swap_rates.size + 1,)
+        return rungs and self.history.shape[1:] == (3,)
 
+
+@storable
 @dataclass(frozen=True, eq=False, repr=False)
 class Evidence(Result):
     """An evidence, and the posterior found on the way.
@@ -148,7 +145,13 @@ class Evidence(Result):
 
     def plot(self) -> "Figure":
         """The thermodynamic integrand, the swap rates, and the estimate each time that the run was checked."""
-        return plots("evidence").convergence(self)
+        from jaxev._display.plots.evidence import Ladder, convergence
+
+        if (run := self.diagnostics) is None:
+            raise InputError("The likelihood is a constant, so there was no run to plot.")
+        check_sampled(self)
+        ladder = Ladder(run.betas, run.integrand, run.swap_rates)
+        return convergence(ladder, run.history, self.log_z, self.error, self.reliable)
 
     def to_arviz(self) -> Any:
         """The samples with one chain for each ladder: a `DataTree` from ArviZ 1, `InferenceData` from older ones."""
@@ -165,3 +168,9 @@ class Evidence(Result):
     def to_getdist(self) -> Any:
         """The samples as `getdist.MCSamples`, with the priors' bounds and one chain for each ladder."""
         return exports.to_getdist(self)
+
+    def _log_zs(self) -> list[float]:
+        return [self.log_z]
+
+    def _shapes_fit(self) -> bool:
+        return all(values.shape[:1] == self.log_likelihood.shape for values in self.samples.values())

@@ -8,12 +8,14 @@ import numpy as np
 
 from jaxev._display.table import Report, number, plain, to_scale, verdict
 from jaxev._laplace.laplace import GaussianFit
-from jaxev._results.result import Result, plots
+from jaxev._results.result import Result
+from jaxev._storage.records import storable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@storable
 @dataclass(frozen=True, eq=False, repr=False)
 class Laplace(Result, GaussianFit):
     """The Gaussian approximation to a posterior and its evidence.
@@ -64,4 +66,12 @@ class Laplace(Result, GaussianFit):
 
     def plot(self, parameters: Sequence[str] | None = None, labels: Mapping[str, str] | None = None) -> "Figure":
         """The Gaussian's marginals and its 68% and 95% ellipses. The arguments are those of `Consistency.plot`."""
-        return plots("corner").gaussian(self, parameters, labels or {})
+        from jaxev._display.plots import corner
+
+        return corner.gaussian(self, parameters, labels or {})
+
+    def _log_zs(self) -> list[float]:
+        return [self.log_z]
+
+    def _shapes_fit(self) -> bool:
+        return self.fisher.shape == self.covariance.shape == (len(self.names), len(self.names))

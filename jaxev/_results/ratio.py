@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from jaxev._model.model import Subset
 from jaxev._model.terms import check_names
-from jaxev._results.evidence import Evidence, mean_and_error
+from jaxev._results.evidence import Evidence
 from jaxev._results.laplace import Laplace
+from jaxev._results.replicates import mean_and_error
 from jaxev.errors import InputError
 
-Group = tuple[str, ...]
+Group = Subset
 Split = tuple[Group, ...]
 
 LEAST_DIMENSION = 0.2

@@ -6,30 +6,38 @@ Samples say nothing of where they never went, so most of this file bounds what t
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpyro.distributions import Distribution
 from scipy.special import expit, logsumexp
 
 from jaxev._arrays import new_key
+from jaxev._display.posterior import Posterior
 from jaxev._model import supports
 from jaxev._model.precision import arithmetic
 from jaxev._model.prior_checks import check_priors
 from jaxev._model.readout import SitePrior
 from jaxev._model.space import Space, check_distribution
 from jaxev._model.terms import listing
+from jaxev._results.replicates import Replicates
 from jaxev._statistics import standard_error
 from jaxev.errors import InputError, ReweightingError
-
-if TYPE_CHECKING:
-    from jaxev._results.evidence import Evidence
 
 LEAST_EFFECTIVE_SAMPLES = 100
 MOST_UNSEEN = 0.2  # of Z'. It is counted in the error, and a larger error would not be Gaussian in log Z'
 NEW_DRAWS = 16_384  # so that a part of the new prior with a thousandth of its mass is not missed
 MOST_PIECES, ALL_PIECES = 32, 512  # of the lines that extend the old density, for an element and for a whole site
 HOLE = 25  # a gap where so many of the old prior's draws were due is no accident: e^-25
+
+
+class Reweightable(Posterior, Protocol):
+    @property
+    def replicates(self) -> Replicates: ...
+    @property
+    def effective_samples(self) -> float: ...
+    @property
+    def prior_mass(self) -> "Reweightable | None": ...
 
 
 class ReweightedEvidence(NamedTuple):
@@ -59,7 +67,7 @@ class _LogWeights(NamedTuple):
 
 
 def reweighted(
-    terms: Sequence[tuple[int, "Evidence"]], prior: Mapping[str, Distribution]
+    terms: Sequence[tuple[int, Reweightable]], prior: Mapping[str, Distribution]
 ) -> tuple[float, float, float]:
     """The sum of sign × log Z' over the terms, its error, and the fewest effective samples."""
     _check_request(terms[0][1], prior)
@@ -76,7 +84,7 @@ def reweighted(
     return float(replicates.mean()), error, min(shift.effective_samples for _, shift in shifts)
 
 
-def _check_request(z: "Evidence", prior: Mapping[str, Distribution]) -> None:
+def _check_request(z: Reweightable, prior: Mapping[str, Distribution]) -> None:
     if not isinstance(prior, Mapping) or not all(isinstance(new, Distribution) for new in prior.values()):
         raise InputError(
             "The new prior must be a dict of NumPyro distributions, such as {'h': dist.Uniform(0.6, 0.8)}."
@@ -94,7 +102,7 @@ def _refusal(reason: str) -> ReweightingError:
     return ReweightingError(f"Cannot reweight: {reason}. Run the model with the new prior.")
 
 
-def _shift(z: "Evidence", prior: Mapping[str, Distribution]) -> _Shift:
+def _shift(z: Reweightable, prior: Mapping[str, Distribution]) -> _Shift:
     owner = " + ".join(z.datasets) or "the constrained prior"
     if not z.reliable:
         raise _refusal(f"the evidence of {owner} is not reliable")
@@ -123,7 +131,7 @@ def _shift(z: "Evidence", prior: Mapping[str, Distribution]) -> _Shift:
     return _Shift(log_mean + by_ladder - 1, math.exp(log_unseen), effective)
 
 
-def _log_unseen(z: "Evidence", log_weights: _LogWeights) -> float:
+def _log_unseen(z: Reweightable, log_weights: _LogWeights) -> float:
     """The most that a region without samples can add to Z'/Z, if the likelihood there is no higher than any seen.
 
     Split it at any weight t. The part below holds about one sample's share of the posterior, so it adds at most t/N.

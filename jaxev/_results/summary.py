@@ -1,18 +1,15 @@
 """A posterior's parameters in a few numbers each."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxev._display.posterior import columns
+from jaxev._display.posterior import Posterior, columns
 from jaxev._display.table import Report, to_scale, verdict
 from jaxev._model.terms import listing
 from jaxev._results.result import Tabular
 from jaxev.errors import InputError
-
-if TYPE_CHECKING:
-    from jaxev._results.evidence import Evidence
 
 
 class Marginal(NamedTuple):
@@ -50,14 +47,14 @@ class Summary(Tabular):
         return Report(f"Posterior for {' + '.join(self.datasets)}", headings, rows, self.sentences)
 
 
-def summarise(evidence: "Evidence") -> Summary:
-    marginals = {label: _marginal(column.unwrapped()) for label, column in columns(evidence).items()}
-    sentences = verdict(evidence.warnings)
-    if unread := [name for name, prior in evidence.priors.items() if not prior.needed]:
+def summarise(posterior: Posterior) -> Summary:
+    marginals = {label: _marginal(column.unwrapped()) for label, column in columns(posterior).items()}
+    sentences = verdict(posterior.warnings)
+    if unread := [name for name, prior in posterior.priors.items() if not prior.needed]:
         sentences.append(f"These data say nothing of {', '.join(unread)}: the figures are the prior's.")
-    if periodic := [name for name, prior in evidence.priors.items() if prior.periodic]:
+    if periodic := [name for name, prior in posterior.priors.items() if prior.periodic]:
         sentences.append(f"Periodic, so an interval may cross the seam: {', '.join(periodic)}.")
-    return Summary(evidence.datasets, marginals, tuple(sentences))
+    return Summary(posterior.datasets, marginals, tuple(sentences))
 
 
 @np.errstate(invalid="ignore")  # a derived quantity may be infinite

@@ -1,66 +1,32 @@
-"""Results on disk. The header holds a result's tree of records, and refers to its arrays by name."""
+"""A tree of records as JSON, which refers to its arrays by name."""
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from jaxev._checks import check_path
-from jaxev._model.readout import SitePrior
-from jaxev._results.benchmark import Benchmark, Entry, Trial
-from jaxev._results.comparison import Comparison
-from jaxev._results.consistency import Consistency, Roles
-from jaxev._results.evidence import Diagnostics, Evidence, Replicates
-from jaxev._results.laplace import Laplace
-from jaxev._results.result import Result
-from jaxev._storage import archive
-from jaxev._storage.files import PathLike
 from jaxev._storage.soundness import check_record
-from jaxev._storage.standing import Standing, check_replaceable
-from jaxev.errors import InputError
 
-KIND = "result"
+Record = TypeVar("Record")
 
-# The only classes that a file can build. Their fields are the format: a new one needs a default, for older files.
-_RESULTS = Evidence, Consistency, Comparison, Laplace, Benchmark
-_PARTS = Diagnostics, Replicates, Roles, SitePrior, Entry, Trial
-_RECORDS = {record.__name__: record for record in (*_RESULTS, *_PARTS)}
+_RECORDS: dict[str, type] = {}
 
 
-def save(result: Result, path: PathLike) -> None:
-    check_destination(path, Standing.of(result))
+def storable(record: type[Record]) -> type[Record]:
+    """Let files hold and build this dataclass or named tuple, which they know by its name alone.
+
+    Its fields are the format: a new one needs a default, for older files.
+    """
+    _RECORDS[record.__name__] = record
+    return record
+
+
+def encode(value: object) -> tuple[Any, dict[str, np.ndarray]]:
+    """The JSON, and the arrays that it names."""
     arrays: dict[int, tuple[str, np.ndarray]] = {}
-    content = _encode(result, arrays)
-    archive.write(path, KIND, content, dict(arrays.values()))
-
-
-def load(path: PathLike) -> Any:
-    """The result that `save` wrote. No code in the file is run."""
-    check_path("The file to load", path)
-    header, arrays = archive.read(path)
-    if header["kind"] != KIND:
-        raise InputError(f"{path} is a checkpoint, not a result. Resume its run with checkpoint=, and save the result.")
-    try:
-        result = _decode(header["content"], arrays)
-        result.report(), result.to_dict()  # which shows that it is a result, and that its parts belong together
-    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{path} is damaged, or comes from a newer jaxev: {error!r}. Restore the file, or upgrade jaxev."
-        ) from error
-    return result
-
-
-def check_destination(path: PathLike, standing: Standing = Standing.RELIABLE) -> None:
-    check_path("The file to save to", path)
-    check_replaceable(path, "a result that this jaxev can read", _standing, standing)
-
-
-def _standing(path: PathLike) -> Standing | None:
-    try:
-        return Standing.of(load(path))
-    except InputError:
-        return None
+    content = _encode(value, arrays)
+    return content, dict(arrays.values())
 
 
 def _encode(value: Any, arrays: dict[int, tuple[str, np.ndarray]]) -> Any:
@@ -82,18 +48,18 @@ def _encode(value: Any, arrays: dict[int, tuple[str, np.ndarray]]) -> Any:
     return value
 
 
-def _decode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+def decode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     match value:
         case {"record": name, "fields": dict(fields)}:
-            record = _RECORDS[name](**{field: _decode(item, arrays) for field, item in fields.items()})
+            record = _RECORDS[name](**{field: decode(item, arrays) for field, item in fields.items()})
             check_record(record)
             return record
         case {"array": name}:
             return arrays[name]
         case {"items": items}:
-            return dict(_decode(items, arrays))
+            return dict(decode(items, arrays))
         case {"float": text}:
             return float(text)
         case list():
-            return tuple(_decode(item, arrays) for item in value)
+            return tuple(decode(item, arrays) for item in value)
     return value

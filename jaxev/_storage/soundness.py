@@ -7,18 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from jaxev._results.evidence import Diagnostics, Evidence, Replicates
-from jaxev._results.laplace import Laplace
-
 _hints = functools.cache(typing.get_type_hints)
 
 
 def check_record(record: Any) -> None:
+    """A class says how its arrays must fit in a method `_shapes_fit`."""
     name = type(record).__name__
     for field, hint in _hints(record.__class__).items():
         if not _conforms(getattr(record, field), hint):
             raise ValueError(f"{name}.{field} has the wrong type")
-    if not _shapes_fit(record):
+    if hasattr(record, "_shapes_fit") and not record._shapes_fit():
         raise ValueError(f"an array of {name} has the wrong shape")
 
 
@@ -35,17 +33,3 @@ def _conforms(value: Any, hint: Any) -> bool:
     if hint in (int, float):
         return isinstance(value, int | float)
     return hint is Any or isinstance(value, hint)
-
-
-def _shapes_fit(record: Any) -> bool:
-    match record:
-        case Replicates(log_z=log_z):
-            return log_z.size > 1 and all(values.shape == (log_z.size,) for values in record)
-        case Diagnostics(betas=betas):
-            rungs = record.integrand.shape == betas.shape == (record.swap_rates.size + 1,)
-            return rungs and record.history.shape[1:] == (3,)
-        case Evidence(log_likelihood=log_like):
-            return all(values.shape[:1] == log_like.shape for values in record.samples.values())
-        case Laplace(names=names):
-            return record.fisher.shape == record.covariance.shape == (len(names), len(names))
-    return True

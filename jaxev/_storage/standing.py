@@ -1,10 +1,8 @@
 """What a result is worth, so that a file never gives way to a poorer one."""
 
 import enum
-import math
 import os
 from collections.abc import Callable
-from typing import Any
 
 from jaxev._storage.files import LEFT, PathLike, check_writable
 from jaxev.errors import InputError
@@ -14,14 +12,6 @@ class Standing(enum.IntEnum):
     NO_ESTIMATE = 0
     UNRELIABLE = 1
     RELIABLE = 2
-
-    @staticmethod
-    def of(result: Any) -> "Standing":
-        if result.reliable:
-            return Standing.RELIABLE
-        parts = result.evidences.values() if hasattr(result, "evidences") else [result]
-        estimated = all(math.isfinite(getattr(part, "log_z", math.nan)) for part in parts)
-        return Standing.UNRELIABLE if estimated else Standing.NO_ESTIMATE
 
     @property
     def words(self) -> str:

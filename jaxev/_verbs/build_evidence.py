@@ -19,7 +19,8 @@ from jaxev._model.program import Program
 from jaxev._model.readout import Reading, piled_up, site_priors, trace_readout
 from jaxev._model.target import Switches
 from jaxev._model.traced import TracedModel
-from jaxev._results.evidence import Diagnostics, Evidence, Replicates
+from jaxev._results.evidence import Diagnostics, Evidence
+from jaxev._results.replicates import Replicates
 from jaxev._storage.archive import versions
 from jaxev._tempering import diagnostics, integration, moments, symmetry
 from jaxev._tempering.driver import within_reach

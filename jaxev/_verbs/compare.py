@@ -10,7 +10,6 @@ from typing import Any
 
 from jaxev._budget import Budget
 from jaxev._checks import check_flag, check_positive
-from jaxev._cli.script import Script
 from jaxev._model import terms
 from jaxev._model.model import Model
 from jaxev._model.names import Names, unmatched
@@ -50,7 +49,7 @@ def compare(
         file for each.
     """
     chosen = Options.of(seed=seed, target_error=target_error, **options)
-    result = comparison(models, prior_probabilities, same_data, chosen, {})
+    result = comparison(models, prior_probabilities, same_data, chosen)
     warn_if_unreliable(result.warnings)
     return result
 
@@ -60,13 +59,9 @@ def comparison(
     prior_probabilities: Mapping[str, float] | None,
     same_data: bool,
     options: Options,
-    scripts: Mapping[str, Script],
+    surroundings: Callable[[str], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
 ) -> Comparison:
-    """`compare` without a Python warning. A model that comes from a script runs among that script's modules."""
-
-    def surroundings(name: str) -> contextlib.AbstractContextManager[None]:
-        return scripts[name].active() if name in scripts else contextlib.nullcontext()
-
+    """`compare` without a Python warning. Each model's code runs within the `surroundings` of its name."""
     budget = Budget.of(options.max_seconds, options.max_evaluations)
     priors = _checked_priors(models, prior_probabilities)
     check_flag("same_data", same_data)

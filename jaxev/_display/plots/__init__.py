@@ -1,5 +1,5 @@
 """Figures. Each is built without pyplot, so none leaves any global state behind."""
 
-from jaxev._extras import require
+from jaxev._extras import PLOTTING, require
 
-require("matplotlib", "getdist")
+require(*PLOTTING)

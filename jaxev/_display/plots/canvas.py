@@ -1,17 +1,13 @@
-"""The style, the text and the file of every figure."""
+"""The style and the text of every figure."""
 
 import io
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 
 from jaxev._display.table import NOT_RELIABLE
-from jaxev._storage.files import PathLike, replacing
-from jaxev._storage.standing import Standing, check_replaceable
-from jaxev.errors import InputError
 
 Labels = Mapping[str, str]
 
@@ -19,8 +15,6 @@ WIDTH = 7.0  # inches: the two columns of a journal's page
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")  # Okabe and Ito's, for colour blindness
 BLUE, ORANGE, ALARM, INK, GREY = COLOURS[0], COLOURS[1], "#C00000", "#222222", "#999999"
 LONGEST_NAME = 36
-FORMATS = ("pdf", "png", "svg")
-CREATOR = "jaxev --plot"  # by which a figure is known again
 
 
 def styled() -> Any:
@@ -65,29 +59,3 @@ def shown(name: str, labels: Labels) -> str:
     if len(name) > LONGEST_NAME:
         name = f"{name[: LONGEST_NAME - 13]}…{name[-12:]}"
     return name.replace("$", r"\$")
-
-
-def check_destination(path: PathLike, standing: Standing = Standing.RELIABLE) -> None:
-    if _format(path) not in FORMATS:
-        raise InputError(f"Cannot draw to {path}. Give it one of the endings .{', .'.join(FORMATS)}.")
-    check_replaceable(path, "a figure from --plot", _standing, standing)
-
-
-def save(figure: Figure, path: PathLike, standing: Standing = Standing.RELIABLE) -> None:
-    check_destination(path, standing)
-    # Journals refuse the default Type 3 fonts.
-    with replacing(path) as file, matplotlib.rc_context({"pdf.fonttype": 42}):
-        figure.savefig(file, format=_format(path), dpi=200, metadata={"Creator": _creator(standing)})
-
-
-def _creator(standing: Standing) -> str:
-    return CREATOR if standing is Standing.RELIABLE else f"{CREATOR}, of {standing.words}"
-
-
-def _standing(path: PathLike) -> Standing | None:
-    contents = Path(path).read_bytes()
-    return next((standing for standing in Standing if _creator(standing).encode() in contents), None)
-
-
-def _format(path: PathLike) -> str:
-    return Path(path).suffix.lower().removeprefix(".")

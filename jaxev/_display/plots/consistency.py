@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -12,49 +12,70 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from jaxev._display.plots.canvas import BLUE, COLOURS, GREY, INK, ORANGE, Labels, new_figure, shown, styled
-from jaxev._display.plots.corner import Corner, chosen, side
-from jaxev._display.posterior import Column, columns
-from jaxev._results.consistency import Consistency
-from jaxev._results.evidence import Evidence
-from jaxev._results.laplace import Laplace
-from jaxev._results.ratio import Group, Ratio, joined
+from jaxev._display.plots.corner import Corner, Gaussian, chosen, side
+from jaxev._display.posterior import Column, Posterior, columns
+from jaxev._model.model import Subset
 
 MOST_ROWS = 15
 DASHES = {True: "--", False: ":"}  # by whether a Gaussian passed its checks
 GAUSSIAN = {True: "Gaussian", False: "Gaussian, not trusted"}
-Posteriors = Mapping[Group, Mapping[str, Column]]
+Posteriors = Mapping[Subset, Mapping[str, Column]]
+
+
+class Row(NamedTuple):
+    """One comparison."""
+
+    groups: tuple[Subset, ...]
+    log_r: float
+    error: float
+    gaussian_log_r: float
+    gaussian_reliable: bool
+
+
+class Table(NamedTuple):
+    """Every comparison, and the posterior of each group in them."""
+
+    rows: Sequence[Row]
+    widest: tuple[Subset, ...]  # the groups whose posteriors are shown
+    whole: Subset  # and those together
+    posteriors: Mapping[Subset, Posterior]
+    gaussians: Mapping[Subset, Gaussian]
+    reliable: bool
 
 
 @styled()
-def agreement(r: Consistency, parameters: Sequence[str] | None, labels: Labels) -> Figure:
-    groups, whole = _most_at_odds(r), joined(r.datasets, r.overall.groups)
-    separate, joint = {group: _constrained(r.evidences[group]) for group in groups}, _constrained(r.evidences[whole])
-    free = [name for name, column in joint.items() if column.site in r.evidences[whole].priors]
+def agreement(table: Table, parameters: Sequence[str] | None, labels: Labels) -> Figure:
+    groups, whole = _most_at_odds(table), table.whole
+    separate, joint = (
+        {group: _constrained(table.posteriors[group]) for group in groups},
+        _constrained(table.posteriors[whole]),
+    )
+    free = [name for name, column in joint.items() if column.site in table.posteriors[whole].priors]
     if parameters is None:
         disputed = chosen(None, sorted(free, key=lambda name: -_dispute(name, separate)))
         parameters = [name for name in free if name in disputed]
     names = chosen(parameters, list(joint))
-    lowest = np.argsort([ratio.log_r for ratio in r.ratios])[:MOST_ROWS]
+    lowest = np.argsort([ratio.log_r for ratio in table.rows])[:MOST_ROWS]
 
     heights = side(len(names)), 1 + 0.22 * len(lowest)
-    figure = new_figure(max(heights[0] + 0.4, 5.5), sum(heights), r.reliable)
+    figure = new_figure(max(heights[0] + 0.4, 5.5), sum(heights), table.reliable)
     above, below = figure.subfigures(2, squeeze=False, height_ratios=heights).flat
     posteriors = separate | {whole: joint}
     corner = Corner(above, {name: _limits(name, posteriors, joint[name]) for name in names}, labels)
-    handles = _overlay(corner, posteriors, r.gaussians, [*(_name(group, labels) for group in groups), "together"])
+    handles = _overlay(corner, posteriors, table.gaussians, [*(_name(group, labels) for group in groups), "together"])
 
-    counts = (len(groups), len(r.overall.groups), "datasets"), (len(names), len(free), "parameters")
+    counts = (len(groups), len(table.widest), "datasets"), (len(names), len(free), "parameters")
     title = "\n".join(
         ["68% and 95% regions", *(f"{some} of {every} {what}" for some, every, what in counts if some < every)]
     )
     place: Any = "upper right" if len(names) > 1 else "outside right upper"
     above.legend(list(handles), list(handles.values()), loc=place, title=title, title_fontsize=8, alignment="left")
-    _log_rs(below.subplots(), [r.ratios[index] for index in sorted(lowest)], len(r.ratios), labels)
+    _log_rs(below.subplots(), [table.rows[index] for index in sorted(lowest)], len(table.rows), labels)
     return figure
 
 
 def _overlay(
-    corner: Corner, posteriors: Posteriors, gaussians: Mapping[Group, Laplace], names: Sequence[str]
+    corner: Corner, posteriors: Posteriors, gaussians: Mapping[Subset, Gaussian], names: Sequence[str]
 ) -> dict[Artist, str]:
     """Draw the posteriors, the last in black, and return the legend's entries."""
     legend: dict[Artist, str] = {}
@@ -68,14 +89,14 @@ def _overlay(
     return legend
 
 
-def _most_at_odds(r: Consistency) -> list[Group]:
+def _most_at_odds(table: Table) -> list[Subset]:
     """The groups of the widest comparison; if there are more than colours, those with the lowest log R in any."""
-    groups = r.overall.groups
-    lowest = sorted(groups, key=lambda group: sorted(ratio.log_r for ratio in r.ratios if group in ratio.groups))
+    groups = table.widest
+    lowest = sorted(groups, key=lambda group: sorted(ratio.log_r for ratio in table.rows if group in ratio.groups))
     return [group for group in groups if group in lowest[: len(COLOURS)]]
 
 
-def _constrained(z: Evidence) -> dict[str, Column]:
+def _constrained(z: Posterior) -> dict[str, Column]:
     unread = {name for name, prior in z.priors.items() if not prior.needed}
     return {label: column for label, column in columns(z).items() if column.varies and column.site not in unread}
 
@@ -98,11 +119,11 @@ def _limits(name: str, posteriors: Posteriors, joint: Column) -> tuple[float, fl
     return max(min(ends) - margin, joint.low), min(max(ends) + margin, joint.high)
 
 
-def _name(group: Group, labels: Labels) -> str:
+def _name(group: Subset, labels: Labels) -> str:
     return "+".join(shown(name, labels) for name in group) if len(group) < 4 else f"{len(group)} datasets"
 
 
-def _log_rs(axes: Axes, ratios: Sequence[Ratio], total: int, labels: Labels) -> None:
+def _log_rs(axes: Axes, ratios: Sequence[Row], total: int, labels: Labels) -> None:
     rows = np.arange(len(ratios))
     exact, errors, gaussian = np.transpose([(r.log_r, r.error, r.gaussian_log_r) for r in ratios])
     trusted = np.array([r.gaussian_reliable for r in ratios])

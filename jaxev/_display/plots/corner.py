@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,11 +14,25 @@ from jaxev._display.exports import getdist_samples
 from jaxev._display.plots.canvas import BLUE, Labels, new_figure, shown, styled
 from jaxev._display.posterior import Column
 from jaxev._model.terms import listing
-from jaxev._results.laplace import Laplace
 from jaxev.errors import InputError
 
 SHARES = np.array([0.95, 0.68])
 DEFAULT_PARAMETERS, MOST_PARAMETERS = 4, 10
+
+
+class Gaussian(Protocol):
+    """A multivariate normal, with its elements in the order of `names`."""
+
+    @property
+    def names(self) -> tuple[str, ...]: ...
+    @property
+    def centre(self) -> np.ndarray: ...
+    @property
+    def widths(self) -> np.ndarray: ...
+    @property
+    def covariance(self) -> np.ndarray: ...
+    @property
+    def reliable(self) -> bool: ...
 
 
 class Corner:
@@ -63,7 +77,7 @@ class Corner:
                 surface = self.limits[x], density.x, np.column_stack([density.P] * 2)
             _contours(axes, surface, density.getContourLevels(SHARES), colour)
 
-    def add_gaussian(self, gaussian: Laplace, among: Collection[str], shares: Sequence[float], **style: Any) -> None:
+    def add_gaussian(self, gaussian: Gaussian, among: Collection[str], shares: Sequence[float], **style: Any) -> None:
         index = {name: gaussian.names.index(name) for name in self.names if name in gaussian.names and name in among}
         angles = np.linspace(0, 2 * np.pi, 200)
         for (x, y), axes in self.panels.items():
@@ -108,7 +122,7 @@ def side(parameters: int) -> float:
 
 
 @styled()
-def gaussian(result: Laplace, parameters: Sequence[str] | None, labels: Labels) -> Figure:
+def gaussian(result: Gaussian, parameters: Sequence[str] | None, labels: Labels) -> Figure:
     ranges = {
         name: (centre - 4 * width, centre + 4 * width)
         for name, centre, width in zip(result.names, result.centre, result.widths, strict=True)
