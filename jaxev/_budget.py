@@ -44,7 +44,7 @@ class Budget:
         _in_force.append(self)
         return self
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, *_: object) -> None:
         _in_force.remove(self)
 
     def share(self, sharers: int, max_calls: float | None) -> "Budget":

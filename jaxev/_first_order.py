@@ -1,6 +1,6 @@
 """Attaching a first derivative to a value that was computed without one."""
 
-from typing import Any
+from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -26,10 +26,10 @@ def _one_without_derivative(value: Array) -> Array:
 
 
 @_one_without_derivative.defjvp
-def _(primals: Any, tangents: Any) -> Any:
+def _(primals: tuple[Array], tangents: tuple[Array]) -> NoReturn:
     raise InputError("log_z and log_r have first derivatives only. Take finite differences of the gradient.")
 
 
-def is_varying(leaf: Any) -> bool:
+def is_varying(leaf: object) -> bool:
     """Whether a caller might be differentiating with respect to this value."""
     return isinstance(leaf, jax.core.Tracer) and jnp.issubdtype(leaf.dtype, jnp.floating)

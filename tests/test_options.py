@@ -10,6 +10,8 @@ from scipy import stats
 import jaxev
 from jaxev._benchmark import awkward, problems
 from jaxev._benchmark.counting import counted
+from jaxev._tempering.options import Options
+from jaxev._verbs.options import RunOptions
 
 
 def barker(key, state, log_density, step_size, effort):
@@ -109,3 +111,7 @@ def test_the_other_verbs_check_their_options_too(verb, options, message):
     model = jaxev.Model({"x": 0.0}, lambda p: p["x"])
     with pytest.raises(jaxev.InputError, match=message):
         getattr(jaxev, verb)({"a": model, "b": model} if verb == "compare" else model, **options)
+
+
+def test_type_checkers_know_every_option():
+    assert ["seed", "target_error", *RunOptions.__annotations__] == list(Options.__annotations__)

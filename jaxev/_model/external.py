@@ -9,11 +9,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxev import _budget as budget
 
 
-def numpy_likelihood(function: Callable[[dict[str, Any]], float]) -> Callable[[dict[str, Any]], Any]:
+def numpy_likelihood(function: Callable[[dict[str, Any]], float]) -> Callable[[dict[str, Any]], ArrayLike]:
     """Wrap a log-likelihood written in NumPy, SciPy or any other plain Python.
 
     `function` takes a dict of NumPy values for one point and returns log L. It has no gradient, so the engine moves
@@ -21,7 +22,7 @@ def numpy_likelihood(function: Callable[[dict[str, Any]], float]) -> Callable[[d
     """
 
     @functools.wraps(function)
-    def likelihood(parameters: dict[str, Any]) -> Any:
+    def likelihood(parameters: dict[str, Any]) -> ArrayLike:
         if not any(isinstance(value, jax.core.Tracer) for value in parameters.values()):
             plain = copy.copy(parameters)  # of the caller's type, whose missing keys explain themselves
             plain.update({name: np.asarray(value)[()] for name, value in parameters.items()})

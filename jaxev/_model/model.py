@@ -12,13 +12,14 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 from jax.tree_util import Partial
+from jax.typing import ArrayLike
 
 from jaxev._model import adapter, terms
 from jaxev._model.flat import Flat
 from jaxev._model.space import Parameters, Prior, check_distribution, placeholder
 from jaxev.errors import InputError
 
-Likelihood = Callable[[Parameters], Any]
+Likelihood = Callable[[Parameters], ArrayLike]
 Subset = tuple[str, ...]  # of the datasets, in the model's order
 
 MAX_DATASETS = 1000
@@ -48,9 +49,9 @@ class Model:
         self,
         prior: Prior,
         likelihood: Likelihood | Mapping[str, Likelihood],
-        constraint: Callable[[Parameters], Any] | None = None,
+        constraint: Callable[[Parameters], ArrayLike] | None = None,
         *,
-        derived: Mapping[str, Callable[[Parameters], Any]] | Callable[[Parameters], Parameters] | None = None,
+        derived: Mapping[str, Callable[[Parameters], ArrayLike]] | Callable[[Parameters], Parameters] | None = None,
         nan: Literal["raise", "zero"] = "raise",
     ) -> None:
         if nan not in ("raise", "zero"):
@@ -147,19 +148,19 @@ def _each(functions: Mapping[str, Callable[[Parameters], Any]], parameters: Para
     return {name: function(parameters) for name, function in functions.items()}
 
 
-def _as_pytree(function: Any, role: str) -> Partial:
+def _as_pytree(function: object, role: str) -> Partial:
     if not callable(function):
         raise InputError(f"The {role} must be a function of a dict of parameters, not a {type(function).__name__}.")
     return function if isinstance(function, Partial) else Partial(function)
 
 
-def _checked_name(name: Any) -> str:
+def _checked_name(name: object) -> str:
     if not isinstance(name, str):
         raise InputError(f"Names of parameters and datasets must be strings, not {name!r}.")
     return name
 
 
-def _checked_prior(prior: Any) -> dict[str, Any]:
+def _checked_prior(prior: object) -> dict[str, Any]:
     if not isinstance(prior, Mapping):
         raise InputError(
             f"The prior must be a dict, such as {{'x': dist.Uniform(0, 1)}}, not a {type(prior).__name__}."

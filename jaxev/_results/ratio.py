@@ -24,7 +24,7 @@ MARGIN = 3  # the errors by which a figure must pass a value to be clearly beyon
 GAUSSIAN_TOLERANCE = 0.3  # in log R, beyond the exact figure's own error
 
 
-def split_of(datasets: Sequence[str], request: Any) -> Split:
+def split_of(datasets: Sequence[str], request: object) -> Split:
     """A comparison in its one form: groups in the model's order, and larger ones first."""
     if not isinstance(request, tuple | list) or len(request) < 2 or not all(request):
         raise InputError(

@@ -6,7 +6,7 @@ import hashlib
 import itertools
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from jaxev._budget import Budget
 from jaxev._checks import check_flag, check_positive
@@ -20,6 +20,7 @@ from jaxev._results.evidence import Evidence
 from jaxev._tempering.options import Options
 from jaxev._verbs.evidence import joint_evidence, warn_if_unreliable
 from jaxev._verbs.laplace import approximate
+from jaxev._verbs.options import RunOptions
 from jaxev.errors import InputError
 
 
@@ -30,7 +31,7 @@ def compare(
     target_error: float = 0.05,
     *,
     same_data: bool = False,
-    **options: Any,
+    **options: Unpack[RunOptions],
 ) -> Comparison:
     """Bayes factors, odds and posterior probabilities of models of the same data.
 
@@ -104,7 +105,7 @@ def _names(entry: Model | Evidence, rival: Model | Evidence) -> Names:
     return Names(dict.fromkeys(entry.datasets), may_be_groups=True)
 
 
-def _checked_priors(models: Any, priors: Mapping[str, float] | None) -> dict[str, float]:
+def _checked_priors(models: object, priors: Mapping[str, float] | None) -> dict[str, float]:
     if not isinstance(models, Mapping) or len(models) < 2 or not all(isinstance(name, str) for name in models):
         raise InputError("compare needs a dict of at least two named models, such as {'simple': a, 'extended': b}.")
     priors = dict.fromkeys(models, 1.0) if priors is None else priors

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Unpack
 
 from jaxev._budget import Budget
 from jaxev._checks import check_positive
@@ -10,11 +10,12 @@ from jaxev._model import terms
 from jaxev._model.model import Model, Subset
 from jaxev._model.precision import arithmetic
 from jaxev._model.traced import TracedModel
-from jaxev._results.consistency import Consistency, Roles
+from jaxev._results.consistency import Consistency, Request, Roles
 from jaxev._results.ratio import Split, joined, split_of
 from jaxev._tempering.options import Options
 from jaxev._verbs.evidence import evidences, warn_if_unreliable
 from jaxev._verbs.laplace import approximate
+from jaxev._verbs.options import RunOptions
 from jaxev.errors import InputError
 
 EFFECTIVE_SAMPLES = 4000  # suspiciousness needs more than log Z does
@@ -26,9 +27,9 @@ def consistency(
     seed: int = 0,
     target_error: float = 0.05,
     *,
-    subsets: Sequence[Sequence[str | Sequence[str]]] | None = None,
+    subsets: Sequence[Request] | None = None,
     prior_odds: float = 1.0,
-    **options: Any,
+    **options: Unpack[RunOptions],
 ) -> Consistency:
     """The evidence ratio log R between independent datasets, exact and Gaussian, with suspiciousness and tension.
 
@@ -60,7 +61,7 @@ def consistency(
     return result
 
 
-def checked_splits(model: Model, subsets: Sequence[Any] | None) -> tuple[Split, ...]:
+def checked_splits(model: Model, subsets: Sequence[Request] | None) -> tuple[Split, ...]:
     """The comparisons to make, each as groups of datasets in the model's order."""
     names = model.datasets
     if len(names) < 2:

@@ -1,8 +1,8 @@
 """log Z and log R as pure JAX scalars, for `jit`, `vmap`, `grad`, `jvp` and `scan`."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from jaxev._model.model import Model, Subset
 from jaxev._model.readout import piled_up, trace_readout
 from jaxev._model.target import Switches, Target
 from jaxev._model.traced import TracedModel
+from jaxev._results.consistency import Request
 from jaxev._results.ratio import joined
 from jaxev._statistics import standard_error
 from jaxev._tempering import driver
@@ -29,6 +30,7 @@ from jaxev._verbs.slopes import slopes
 from jaxev.errors import InputError
 
 Method = Literal["exact", "gaussian"]
+State = Run | None  # opaque to users; None where nothing was sampled
 _Finished = tuple[Run, Quadrature, Review]
 
 
@@ -39,10 +41,32 @@ class Aux(NamedTuple):
     reliable: Array  # for the Gaussian method, also false if the posterior is not Gaussian, though the value stays
     evaluations: Array
     failed: dict[str, Array]  # by the name of each check
-    state: Any  # pass it as `state=` to the next call
+    state: State  # pass it as `state=` to the next call
     replicates: Array  # the value from each independent group of ladders; differentiable, for the gradient's error
 
 
+class _Options(TypedDict, total=False):
+    target_error: float
+    max_evaluations: float | None
+    state: State
+
+
+class _RatioOptions(_Options, total=False):
+    between: Request | None
+
+
+@overload
+def log_z(
+    model: Model, key: Array, method: Method = ..., *, has_aux: Literal[False] = ..., **options: Unpack[_Options]
+) -> Array: ...
+@overload
+def log_z(
+    model: Model, key: Array, method: Method = ..., *, has_aux: Literal[True], **options: Unpack[_Options]
+) -> tuple[Array, Aux]: ...
+@overload
+def log_z(
+    model: Model, key: Array, method: Method = ..., *, has_aux: bool, **options: Unpack[_Options]
+) -> Array | tuple[Array, Aux]: ...
 def log_z(
     model: Model,
     key: Array,
@@ -50,9 +74,9 @@ def log_z(
     *,
     target_error: float = 0.05,
     max_evaluations: float | None = None,
-    state: Any = None,
+    state: State = None,
     has_aux: bool = False,
-) -> Any:
+) -> Array | tuple[Array, Aux]:
     """The log evidence of all the model's datasets, differentiable once in whatever the model depends on.
 
     A run that does not converge gives NaN, in the value and the gradient. `gradient` gives the
@@ -79,17 +103,29 @@ def log_z(
         return _combination(traced, terms, error, key, method, max_evaluations, state, has_aux)
 
 
+@overload
+def log_r(
+    model: Model, key: Array, method: Method = ..., *, has_aux: Literal[False] = ..., **options: Unpack[_RatioOptions]
+) -> Array: ...
+@overload
+def log_r(
+    model: Model, key: Array, method: Method = ..., *, has_aux: Literal[True], **options: Unpack[_RatioOptions]
+) -> tuple[Array, Aux]: ...
+@overload
+def log_r(
+    model: Model, key: Array, method: Method = ..., *, has_aux: bool, **options: Unpack[_RatioOptions]
+) -> Array | tuple[Array, Aux]: ...
 def log_r(
     model: Model,
     key: Array,
     method: Method = "exact",
     *,
-    between: Sequence[str | Sequence[str]] | None = None,
+    between: Request | None = None,
     target_error: float = 0.05,
     max_evaluations: float | None = None,
-    state: Any = None,
+    state: State = None,
     has_aux: bool = False,
-) -> Any:
+) -> Array | tuple[Array, Aux]:
     """The evidence ratio between datasets or groups of them, by default all. The rest is as for `log_z`."""
     check_positive("target_error", target_error)
     with jax.default_matmul_precision("highest"):
@@ -103,7 +139,7 @@ def log_r(
         return _combination(traced, terms, mass_error, key, method, max_evaluations, state, has_aux)
 
 
-def fresh_state(function: Callable[..., Any], model: Model, **options: Any) -> Any:
+def fresh_state(function: Callable[..., Any], model: Model, **options: Any) -> State:
     """A state that has learned nothing, for `log_z` or `log_r` with these options: a loop then compiles only once."""
     shapes = jax.eval_shape(lambda: function(model, jax.random.key(0), has_aux=True, **options)[1].state)
     return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
@@ -121,9 +157,9 @@ def _combination(
     key: Array,
     method: Method,
     max_evaluations: float | None,
-    state: Any,
+    state: State,
     has_aux: bool,
-) -> Any:
+) -> Array | tuple[Array, Aux]:
     """Σ coefficient · log Z over subsets of the datasets."""
     if method not in ("exact", "gaussian"):
         raise InputError(f"method must be 'exact' or 'gaussian', not {method!r}.")
@@ -161,7 +197,7 @@ def _without_noise(value: Array, reliable: Array, failed: dict[str, Array]) -> t
 
 
 def _exact(
-    traced: TracedModel, terms: Mapping[Subset, _Term], key: Array, budget: float | None, state: Any
+    traced: TracedModel, terms: Mapping[Subset, _Term], key: Array, budget: float | None, state: State
 ) -> tuple[Array, Aux]:
     sampled = {subset: term for subset, term in terms.items() if traced.needs(subset)}
     value = jnp.zeros(())
@@ -214,7 +250,7 @@ def _exact(
     return by_group.mean(), Aux(standard_error(replicates), reliable, runs.evaluations.sum(), failed, runs, by_group)
 
 
-def _check_state(state: Any, blank: Run) -> None:
+def _check_state(state: State, blank: Run) -> None:
     def shapes(tree: Any) -> Any:
         return jax.tree.structure(tree), [np.shape(leaf) for leaf in jax.tree.leaves(tree)]
 

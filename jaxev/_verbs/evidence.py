@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Unpack
 
 from jaxev._budget import Budget
 from jaxev._model.model import Model, Subset
@@ -12,13 +12,14 @@ from jaxev._model.traced import TracedModel
 from jaxev._results.evidence import Evidence
 from jaxev._tempering.options import Options
 from jaxev._verbs.build_evidence import EvidenceBuilder, renormalised
+from jaxev._verbs.options import RunOptions
 from jaxev._verbs.scheduler import Tolerances, schedule
 from jaxev.errors import InputError, JaxevWarning
 
 EFFECTIVE_SAMPLES = 500
 
 
-def evidence(model: Model, seed: int = 0, target_error: float = 0.05, **options: Any) -> Evidence:
+def evidence(model: Model, seed: int = 0, target_error: float = 0.05, **options: Unpack[RunOptions]) -> Evidence:
     """The evidence log Z of a model given all its datasets, with its error and posterior samples.
 
     Parameters

@@ -11,7 +11,7 @@ from jaxev._checks import check_positive
 from jaxev._model.model import Model
 from jaxev._tempering.options import default_budget
 from jaxev._tempering.state import LEAST_LADDERS
-from jaxev._verbs.differentiable import fresh_state, log_r, log_z
+from jaxev._verbs.differentiable import Aux, State, fresh_state, log_r, log_z
 from jaxev.errors import InputError
 
 
@@ -24,7 +24,7 @@ class Gradient(NamedTuple):
     gradient_error: Any
     reliable: Array  # every run was, every derivative is a number, and any `target_error` was met
     evaluations: Array
-    state: Any  # pass it as `state=` to the next call
+    state: State  # pass it as `state=` to the next call
 
 
 class _Runs(NamedTuple):
@@ -32,7 +32,7 @@ class _Runs(NamedTuple):
     sums: Any  # of the value and the gradient, from each group of ladders
     reliable: Array
     evaluations: Array
-    state: Any
+    state: State
 
 
 def gradient(
@@ -43,7 +43,7 @@ def gradient(
     *,
     target_error: float | None = None,
     max_evaluations: float | None = None,
-    state: Any = None,
+    state: State = None,
     **options: Any,
 ) -> Gradient:
     """The value and the gradient of `function(build(variables), key)`, each with its error. It works under `jit`.
@@ -71,7 +71,7 @@ def gradient(
     variables = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), variables)
 
     def one_more(runs: _Runs) -> _Runs:
-        def replicates(variables: Any) -> tuple[Array, Any]:
+        def replicates(variables: Any) -> tuple[Array, Aux]:
             own = jax.random.fold_in(key, runs.number)
             aux = function(build(variables), own, state=runs.state, has_aux=True, **options)[1]
             return aux.replicates, aux
