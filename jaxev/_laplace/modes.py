@@ -24,34 +24,26 @@ class Finding(NamedTuple):
 
 def examine(surface: Surface, maxima: Maximum, normals: Array, left: Array) -> tuple[Finding, Array]:
     """Fit the highest of the maxima that are `left`. Returns it, and those that belong to other peaks."""
-    region, log_posteriors = surface.region, maxima.expansion.log_posterior
-    index = xp.argmax(xp.where(left, log_posteriors, -xp.inf))
+    region, log_ps = surface.region, maxima.expansion.log_posterior
+    index = xp.argmax(xp.where(left, log_ps, -xp.inf))
     top, surface = row(maxima, index), surface.reaching(maxima.expansion.position)
     mode = Mode(top.expansion, propagate(surface, top.expansion, top.inner))
     report = audit(surface, mode, normals)
 
     offsets = region.shortest(maxima.expansion.position - mode.peak.position)
     between = region.clip(xp.concatenate([maxima.expansion.position - share * offsets for share in _ALONG]))
-    no_dip = (
-        surface.log_posteriors(between).reshape(len(_ALONG), -1) > log_posteriors - 1e-3 - rounding(log_posteriors)
-    ).all(0)
+    no_dip = (surface.log_posteriors(between).reshape(len(_ALONG), -1) > log_ps - 1e-3 - rounding(log_ps)).all(0)
     # A second peak that the prior alone makes is already in the integral.
     near = (abs(offsets - mode.fit.integral.mean) < 8 * xp.sqrt(diagonal(mode.fit.integral.covariance))).all(-1)
     covered = near & (abs(maxima.expansion.value - mode.expanded(offsets)) < 0.1)
     # The chord of a curved ridge dips, but the ridge does not.
-    level = (
-        (report.misfit > TOLERANCE)
-        & mode.fit.repair.axes.any()
-        & (abs(log_posteriors - mode.peak.log_posterior) < 1e-3)
-    )
+    level = (report.misfit > TOLERANCE) & mode.fit.repair.axes.any() & (abs(log_ps - mode.peak.log_posterior) < 1e-3)
     same = left & (no_dip | covered | level | (xp.arange(len(left)) == index))
 
     settled = top.converged | (top.stopped & report.quadratic & ~report.walled)
-    first = (left == (log_posteriors > ZERO)).all()
+    first = (left == (log_ps > ZERO)).all()
     log_z = xp.where(settled | first, mode.fit.integral.log_z + report.log_open, -xp.inf)
-    rival = ~settled & (
-        mode.peak.log_posterior > xp.where(log_posteriors > ZERO, log_posteriors, -xp.inf).max() - RIVAL
-    )
+    rival = ~settled & (mode.peak.log_posterior > xp.where(log_ps > ZERO, log_ps, -xp.inf).max() - RIVAL)
     return Finding(mode, report, log_z, same.sum(), settled, rival), left & ~same
 
 
