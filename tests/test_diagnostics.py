@@ -6,16 +6,17 @@ import numpy as np
 import pytest
 
 import jaxev
-from jaxev.arrays import on_host, put
-from jaxev.benchmark import awkward
-from jaxev.budget import Budget
-from jaxev.campaign import carry_out
-from jaxev.model.traced import TracedModel
-from jaxev.tempering import driver, integration
-from jaxev.tempering.judge import judge
-from jaxev.tempering.options import Options
-from jaxev.tempering.review import review
-from jaxev.tempering.state import Check, Stage
+from jaxev._arrays import on_host, put
+from jaxev._benchmark import awkward
+from jaxev._budget import Budget
+from jaxev._model.traced import TracedModel
+from jaxev._statistics import standard_error
+from jaxev._tempering import driver
+from jaxev._tempering.judge import judge
+from jaxev._tempering.options import Options
+from jaxev._tempering.review import review
+from jaxev._tempering.state import Check, Stage
+from jaxev._verbs.scheduler import schedule
 
 LADDERS = 128
 PROBLEM = awkward.isotropic(10, 0.1)
@@ -24,7 +25,7 @@ PROBLEM = awkward.isotropic(10, 0.1)
 @functools.cache
 def healthy():
     traced = TracedModel(PROBLEM.model)
-    (run,) = carry_out(traced, {traced.model.datasets: (0.05, 500)}, Options(), Budget()).values()
+    (run,) = schedule(traced, {traced.model.datasets: (0.05, 500)}, Options(), Budget()).values()
     return traced.target(traced.model.datasets), run
 
 
@@ -66,7 +67,7 @@ def test_a_failed_check_makes_the_run_work_until_it_passes(check):
     *_, cured = driver.steps(target, judged)
     assert cured.evaluations > run.evaluations
     assert not cured.failed.any()
-    assert abs(cured.estimate.log_z.mean() - PROBLEM.truth) < 4 * integration.standard_error(cured.estimate.log_z)
+    assert abs(cured.estimate.log_z.mean() - PROBLEM.truth) < 4 * standard_error(cured.estimate.log_z)
 
 
 def unreliable(model, **options):
@@ -116,7 +117,7 @@ def test_an_infinite_evidence_ends_unreliable(power):
 def test_a_missed_combination_of_modes_is_noticed():
     corners = [[-1, -1], [-1, 1], [1, -1], [1, 1]]
     traced = TracedModel(awkward.round_peaks([0.25] * 4, corners, [0.05] * 4).model)
-    (run,) = carry_out(traced, {traced.model.datasets: (0.05, 500)}, Options(), Budget()).values()
+    (run,) = schedule(traced, {traced.model.datasets: (0.05, 500)}, Options(), Budget()).values()
     target, mixture = traced.target(traced.model.datasets), run.reference.mixture
     x, log_like = (np.concatenate(a[: run.kept]) for a in run.samples[:2])
     with on_host():

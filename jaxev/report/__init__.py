@@ -1,1 +1,0 @@
-"""Results: their tables, plots, files and exports."""
