@@ -73,7 +73,9 @@ MEMORY = {
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
 @pytest.mark.parametrize("name", MEMORY)
 def test_memory_stays_under_4_gb(name):
-    subprocess.run([sys.executable, "-c", PRELUDE + MEMORY[name]], check=True, env=os.environ | EXACT_MALLOC)
+    # Only comparisons of peaks need it, and it makes every call on a million rows fault its pages in afresh.
+    environment = os.environ | ({} if name == "data" else EXACT_MALLOC)
+    subprocess.run([sys.executable, "-c", PRELUDE + MEMORY[name]], check=True, env=environment)
 
 
 @pytest.fixture(scope="module")
