@@ -83,7 +83,12 @@ def simulator(count, prior_width, samples=EFFECTIVE_SAMPLES, subsets=None):
         replicates = rng.normal(exact.T, errors.T * LEAST_LADDERS**0.5, (LEAST_LADDERS, len(groups), 3))
         evidences = {
             group: SimpleNamespace(
-                replicates=Replicates(*values), diagnostics=None, reliable=True, warnings=(), notes=()
+                log_likelihood=(),
+                replicates=Replicates(*values),
+                diagnostics=None,
+                reliable=True,
+                warnings=(),
+                notes=(),
             )
             for group, values in zip(groups, np.moveaxis(replicates, 0, -1), strict=True)
         }

@@ -3,6 +3,7 @@ import math
 import hubble_reference
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 import pytest
 from jax.scipy.stats import multivariate_normal, norm
@@ -130,8 +131,26 @@ def test_a_nuisance_parameter_does_not_hide_the_tension():
     r = jaxev.consistency(jaxev.Model(prior, datasets))
     assert r.delta_chi2 == pytest.approx(100 / 3)
     assert r.log_r == pytest.approx(math.log(10) + stats.norm.logpdf(1, 0, 0.03**0.5), abs=4 * r.error)
+    assert r.sigma == pytest.approx((100 / 3) ** 0.5, abs=4 * r.sigma_error)
+    assert "pull on the prior of 'delta'" in str(r)
     assert r.parameters.own == {"b": ("delta",)}
     assert stats.kstest(r.evidence("a").samples["delta"], stats.norm(0, 0.1).cdf).pvalue > 1e-4
+
+
+@pytest.mark.parametrize(("gap", "centred"), [(6.0, False), (6.0, True), (1.0, False)])
+def test_an_offset_that_dominates_the_error_gives_the_tension_that_integrating_it_out_would(gap, centred):
+    def prior():
+        x = numpyro.sample("x", dist.Uniform(-20, 20).expand([4]))
+        numpyro.sample("offset", dist.Normal(x[0] * centred, 1))
+
+    def second(p):
+        shifted = p["offset"] + p["x"][0] * (not centred)
+        return norm.logpdf(gap, shifted, 0.1) + norm.logpdf(0, p["x"][1:], 0.1).sum()
+
+    r = jaxev.consistency(jaxev.Model(prior, {"a": lambda p: norm.logpdf(0, p["x"], 0.1).sum(), "b": second}))
+    assert r.tested.d == pytest.approx(4, abs=4 * r.tested.d_error)
+    assert r.sigma == pytest.approx(stats.norm.isf(stats.chi2.sf(gap**2 / 1.02, 4) / 2), abs=4 * r.sigma_error)
+    assert r.verdict.startswith("The datasets do not agree" if gap > 3 else "The datasets agree")
 
 
 def with_nuisances(kind):

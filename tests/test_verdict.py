@@ -28,7 +28,8 @@ def table(values, samples=NOISELESS, subsets=None):
 
 def changed(r, row=0, **figures):
     ratios = list(r.ratios)
-    ratios[row] = dataclasses.replace(ratios[row], **figures)
+    tested = {name: value for name, value in figures.items() if hasattr(ratios[row].tested, name)}
+    ratios[row] = dataclasses.replace(ratios[row], **figures, tested=dataclasses.replace(ratios[row].tested, **tested))
     return ratios, r.datasets
 
 

@@ -227,6 +227,10 @@ class Consistency(Result):
                 reason = f"the posterior of {names} fails its checks, so any agreement may be luck"
             yield f"* The Gaussian figure is not to be trusted: {reason}."
         yield from words.missing_sigmas(self.ratios, self.datasets)
+        if pulled := [r for r in self.ratios if r.tested.nuisances]:
+            sites = words.few(list(dict.fromkeys(repr(name) for r in pulled for name in r.tested.nuisances)))
+            rows = words.names(pulled, self.datasets)
+            yield f"σ counts the pull on the prior of {sites}, which log S leaves out, for {rows}."
         if shifted := [r for r in self.ratios if abs(r.support_shift) > 0.15]:
             shifted.sort(key=lambda r: -abs(r.support_shift))
             shifts = words.few([f"{r.support_shift:+.1f} for {words.name(r, self.datasets)}" for r in shifted])

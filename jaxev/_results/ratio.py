@@ -7,20 +7,26 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from jaxev._model.model import Subset
 from jaxev._model.terms import check_names
 from jaxev._results.evidence import Evidence
 from jaxev._results.laplace import Laplace
 from jaxev._results.replicates import mean_and_error
+from jaxev._results.suspiciousness import (
+    LEAST_DIMENSION,
+    MARGIN,
+    Suspiciousness,
+    pulled_nuisances,
+    sigma_of,
+    suspiciousness,
+    tension,
+)
 from jaxev.errors import InputError
 
 Group = Subset
 Split = tuple[Group, ...]
 
-LEAST_DIMENSION = 0.2
-MARGIN = 3  # the errors by which a figure must pass a value to be clearly beyond it
 GAUSSIAN_TOLERANCE = 0.3  # in log R, beyond the exact figure's own error
 
 
@@ -59,6 +65,9 @@ class Ratio:
     d, p, sigma
         The number of directions that the groups both constrain, p = chi2.sf(d - 2 log S, d), and its two-sided
         Gaussian equivalent. p and sigma are NaN unless d is clearly above zero.
+    tested
+        The log S and d behind p and sigma. They are those above, unless the prior of a parameter that only one group
+        reads takes up some of the tension. Those priors, its `nuisances`, then count as part of the likelihood.
     support_shift
         The part of log R that comes from regions of zero likelihood, without any data agreeing.
     """
@@ -82,6 +91,7 @@ class Ratio:
     p_error: float
     sigma: float
     sigma_error: float
+    tested: Suspiciousness
     support_shift: float
     reliable: bool
 
@@ -101,12 +111,12 @@ class Ratio:
     @property
     def too_noisy(self) -> bool:
         """Whether `sigma` is missing only because d's error cannot tell one shared direction from none."""
-        return not self.has_sigma and self.d + MARGIN * self.d_error >= 1
+        return not self.has_sigma and self.tested.d + MARGIN * self.tested.d_error >= 1
 
     @property
     def d_is_zero(self) -> bool:
         """Whether d is measured to be about zero."""
-        return not self.too_noisy and abs(self.d) <= max(MARGIN * self.d_error, LEAST_DIMENSION)
+        return not self.too_noisy and abs(self.tested.d) <= max(MARGIN * self.tested.d_error, LEAST_DIMENSION)
 
     @functools.cached_property
     def least_sigma(self) -> float:
@@ -115,27 +125,13 @@ class Ratio:
         Where `sigma` is undefined, log S shows the tension that remains however large d may be. R bounds a p-value
         whatever the posteriors' shapes: if the datasets agree, the mean of 1/R is at most 1, so P(R ≤ r) ≤ r.
         """
-        by_s = 0.0
+        by_s, tested = 0.0, self.tested
         if self.has_sigma:
             by_s = self.sigma / math.hypot(1, self.sigma_error)  # the noise widens its scatter under agreement
-        elif (log_s := self.log_s + MARGIN * self.log_s_error) < 0:
-            by_s = float(tension(np.array(log_s), max(self.d + MARGIN * self.d_error, 1))[1])
+        elif (log_s := tested.log_s + MARGIN * tested.log_s_error) < 0:
+            by_s = float(tension(np.array(log_s), max(tested.d + MARGIN * tested.d_error, 1))[1])
         # The noise raises the mean of 1/R by exp(error² / 2).
         return float(np.fmax(by_s, sigma_of(self.log_r + self.error**2 / 2)))
-
-
-def sigma_of(log_p: np.ndarray | float) -> np.ndarray:
-    """The two-sided Gaussian equivalent of p, or of a bound on it that may pass 1."""
-    return np.abs(special.ndtri_exp(np.minimum(log_p, 0) - math.log(2)))
-
-
-def tension(log_s: np.ndarray, d: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
-    """p and sigma; sigma stays finite where p underflows."""
-    shape, x = d / 2, np.maximum(d / 2 - log_s, 0)
-    p = special.gammaincc(shape, x)
-    with np.errstate(all="ignore"):
-        log_p = np.where(p > 1e-300, np.log(p), (shape - 1) * np.log(x) - x - special.gammaln(shape))
-    return p, sigma_of(log_p)
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -155,14 +151,11 @@ def ratio(
     support_noise = math.sqrt((len(split) - 1) * sum(found.log_support_error**2 for found in details.values()))
 
     # A constraint's mass is in every evidence, ladder by ladder, so its error enters the right number of times.
-    log_rs, log_ss, variances = contrast(lambda group: np.array(evidences[group].replicates))
-    (log_r, error), (log_s, log_s_error), (d, d_error) = map(mean_and_error, (log_rs, log_ss, 0 - 2 * variances))
-    p = p_error = sigma = sigma_error = math.nan
-    if d > max(MARGIN * d_error, LEAST_DIMENSION):
-        p, sigma = map(float, tension(np.array(log_s), d))
-        count = len(log_ss)
-        without_each = tension((count * log_s - log_ss) / (count - 1), (count * d + 2 * variances) / (count - 1))
-        p_error, sigma_error = (float(values.std() * (count - 1) ** 0.5) for values in without_each)  # the jackknife
+    log_rs, log_ss, _ = contrast(lambda group: np.array(evidences[group].replicates))
+    log_r, error = mean_and_error(log_rs)
+    joint, parts = evidences[whole], [evidences[group] for group in split]
+    plain, nuisances = suspiciousness(joint, parts), pulled_nuisances(joint, parts)
+    tested = suspiciousness(joint, parts, nuisances) if nuisances else plain
 
     gaussian_log_r = contrast(lambda group: gaussians[group].log_z)
     close = not abs(gaussian_log_r - log_r) > GAUSSIAN_TOLERANCE + 4 * error
@@ -178,15 +171,16 @@ def ratio(
         close and all(gaussians[group].reliable for group in (*split, whole)),
         delta_chi2,
         log_r + delta_chi2 / 2,
-        log_s,
-        log_s_error,
+        plain.log_s,
+        plain.log_s_error,
         *mean_and_error(log_rs - log_ss),
-        d,
-        d_error,
-        p,
-        p_error,
-        sigma,
-        sigma_error,
+        plain.d,
+        plain.d_error,
+        tested.p,
+        tested.p_error,
+        tested.sigma,
+        tested.sigma_error,
+        tested,
         0.0 if abs(support_shift) < 3 * support_noise else support_shift,
         all(evidences[group].reliable for group in (*split, whole)),
     )

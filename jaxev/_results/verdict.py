@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from scipy import special
 
-from jaxev._results.ratio import MARGIN, Group, Ratio, sigma_of
+from jaxev._results.ratio import Group, Ratio
+from jaxev._results.suspiciousness import MARGIN, sigma_of
 
 TENSION, MILD_TENSION = 3.0, 2.0  # in sigma, after the correction: false alarms of 0.27% and 4.6% at most
 NOTABLE_LOG_R = 1.0  # where a preference begins on Jeffreys' scale
@@ -102,7 +103,7 @@ def _tension(r: Ratio) -> str:
 
 def _cure(noisy: Sequence[Ratio], datasets: Sequence[str]) -> str:
     # Once d's error is 1 / (2 MARGIN), d is clearly above 0 or clearly below 1. The error of log R falls in step.
-    target = min(r.error / (2 * MARGIN * r.d_error) for r in noisy)
+    target = min(r.error / (2 * MARGIN * r.tested.d_error) for r in noisy)
     return (
         f"The number of shared directions, d, is too noisy to give a σ for {names(noisy, datasets)}: run again with a "
         f"smaller target_error, such as {target:.1g}."

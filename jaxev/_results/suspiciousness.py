@@ -1,0 +1,95 @@
+"""The suspiciousness as a test of tension, with and without the priors of nuisance parameters."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from jaxev._results.evidence import Evidence
+from jaxev._results.replicates import mean_and_error
+
+LEAST_DIMENSION = 0.2
+MARGIN = 3  # the errors by which a figure must pass a value to be clearly beyond it
+LEAST_PULL = 0.2  # on 2 log S or d; less moves σ by under 0.1
+# The variance of a log prior, for each element, is 0.5 for a normal and 3.3 for a Cauchy. One whose scale is itself
+# a parameter can have far more, and is then nothing like a measurement.
+MOST_SCATTER = 4.0
+
+
+@dataclass(frozen=True)
+class Suspiciousness:
+    """log S and d, with the priors of `nuisances` counted as part of their datasets' likelihoods."""
+
+    nuisances: tuple[str, ...]
+    log_s: float
+    log_s_error: float
+    d: float
+    d_error: float
+    p: float = math.nan
+    p_error: float = math.nan
+    sigma: float = math.nan
+    sigma_error: float = math.nan
+
+
+def sigma_of(log_p: np.ndarray | float) -> np.ndarray:
+    """The two-sided Gaussian equivalent of p, or of a bound on it that may pass 1."""
+    return np.abs(special.ndtri_exp(np.minimum(log_p, 0) - math.log(2)))
+
+
+def tension(log_s: np.ndarray, d: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+    """p and sigma; sigma stays finite where p underflows."""
+    shape, x = d / 2, np.maximum(d / 2 - log_s, 0)
+    p = special.gammaincc(shape, x)
+    with np.errstate(all="ignore"):
+        log_p = np.where(p > 1e-300, np.log(p), (shape - 1) * np.log(x) - x - special.gammaln(shape))
+    return p, sigma_of(log_p)
+
+
+def suspiciousness(whole: Evidence, parts: list[Evidence], nuisances: tuple[str, ...] = ()) -> Suspiciousness:
+    log_ss, ds = _replicates(whole, parts, nuisances)
+    (log_s, log_s_error), (d, d_error), count = mean_and_error(log_ss), mean_and_error(ds), len(ds)
+    if not d > max(MARGIN * d_error, LEAST_DIMENSION):
+        return Suspiciousness(nuisances, log_s, log_s_error, d, d_error)
+    p, sigma = map(float, tension(np.array(log_s), d))
+    without_each = tension((count * log_s - log_ss) / (count - 1), (count * d - ds) / (count - 1))
+    p_error, sigma_error = (float(values.std() * (count - 1) ** 0.5) for values in without_each)  # the jackknife
+    return Suspiciousness(nuisances, log_s, log_s_error, d, d_error, p, p_error, sigma, sigma_error)
+
+
+def pulled_nuisances(whole: Evidence, parts: list[Evidence]) -> tuple[str, ...]:
+    """The parameters of one part alone whose priors clearly take up some of what the parts say about each other."""
+    if not all(len(z.log_likelihood) for z in (whole, *parts)):
+        return ()
+
+    def is_pulled(name: str) -> bool:
+        changes = (_replicates(whole, parts, (name,)) - _replicates(whole, parts, ())) * [[2], [1]]
+        return any(abs(mean) > max(MARGIN * error, LEAST_PULL) for mean, error in map(mean_and_error, changes))
+
+    return tuple(
+        name
+        for name, prior in whole.priors.items()
+        if sum(z.priors[name].needed for z in parts) == 1
+        and prior.draws_log_density.var() < MOST_SCATTER * prior.low.size
+        and is_pulled(name)
+    )
+
+
+def _replicates(whole: Evidence, parts: list[Evidence], nuisances: tuple[str, ...]) -> np.ndarray:
+    """log S and d from each group of ladders."""
+    means, variances = _moments(whole, nuisances) - sum(_moments(z, nuisances) for z in parts)
+    return np.stack([means, 0 - 2 * variances])
+
+
+def _moments(z: Evidence, nuisances: tuple[str, ...]) -> np.ndarray:
+    """Of log L plus the log priors of those nuisances that it reads. The samples lie ladder after ladder."""
+    moments = np.array(z.replicates[1:])
+    if not (read := [z.priors[name].log_density for name in nuisances if z.priors[name].needed]):
+        return moments
+
+    def of_samples(values: np.ndarray) -> np.ndarray:
+        return np.reshape([values, (values - values.mean()) ** 2], (*moments.shape, -1)).mean(-1)
+
+    # The noise in log L and in a prior that it pulls on cancels, unless control variates have taken out the first.
+    total = of_samples(z.log_likelihood + np.sum(read, axis=0))
+    return min(total, total + moments - of_samples(z.log_likelihood), key=lambda values: values[1].std())
