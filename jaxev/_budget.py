@@ -34,6 +34,7 @@ class Budget:
     calls_python: bool = False
     calls: Counter[Hashable] = field(default_factory=Counter)
     stop: BaseException | None = None
+    failure: Exception | None = None  # the last that a plain Python likelihood raised
 
     @staticmethod
     def of(max_seconds: float | None, max_calls: float | None) -> "Budget":
@@ -75,6 +76,14 @@ def admit(function: Hashable) -> bool:
         budget.stop = BudgetSpent()
     budget.calls[function] += budget.stop is None
     return budget.stop is None
+
+
+def note_failure(error: Exception) -> None:
+    _current().failure = error
+
+
+def last_failure() -> Exception | None:
+    return _current().failure
 
 
 def interrupt(cause: BaseException) -> None:

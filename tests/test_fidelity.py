@@ -205,3 +205,69 @@ def test_the_warning_of_rounded_data_says_which_array():
     prior, survey = (str(warning.message) for warning in caught)
     assert prior.startswith("The prior uses an array that is already rounded to float32: it has the shape (1,)")
     assert all(part in survey for part in ("'survey'", "(2,)", "[0.1 0.7]", "test_fidelity.py:"))
+
+
+def observing(distribution, data, **options):
+    def model():
+        numpyro.sample("y", distribution(numpyro.sample("x", dist.Normal())), obs=data)
+
+    return jaxev.Model.from_numpyro(model, **options)
+
+
+@pytest.mark.parametrize(
+    ("distribution", "datum", "likelihood"),
+    [
+        (dist.Poisson, 0, lambda x: np.exp(-x) * (x > 0)),
+        (lambda x: dist.Bernoulli(x).expand([1]).to_event(1), np.array([1]), lambda x: x * (0 < x < 1)),
+        (
+            lambda x: dist.Poisson(x * np.array([1, -1])).mask(np.array([True, False])),
+            0,
+            lambda x: np.exp(-x) * (x > 0),
+        ),
+    ],
+    ids=["rate", "probability", "masked"],
+)
+def test_an_argument_beyond_its_bounds_is_a_nan(distribution, datum, likelihood):
+    with pytest.raises(jaxev.InputError, match="'y' is nan at x = "):
+        jaxev.evidence(observing(distribution, datum))
+    model = observing(distribution, datum, nan="zero")
+    x = np.array([-0.5, 0.5, 1.5])
+    found = jax.jit(jax.vmap(lambda x: model.log_likelihood({"x": x})))(x)
+    np.testing.assert_allclose(np.exp(found), list(map(likelihood, x)))
+
+
+@pytest.mark.parametrize(
+    ("distribution", "data", "cure"),
+    [
+        (dist.Normal, np.array([1.0, np.nan]), "site 'y' hold nan"),
+        (lambda x: dist.Poisson(jnp.exp(x)), np.array([1, -1]), "site 'y' hold -1"),
+        (lambda x: dist.Poisson(jnp.exp(x)), np.array([1, 2.5]), "site 'y' hold 2.5"),
+        (dist.Normal, np.ma.array([1.0, 2.0], mask=[0, 1]), r"compressed\(\)"),
+        (dist.Normal, np.array([1.0], ">f8"), r"astype\(float\)"),
+    ],
+)
+def test_data_that_cannot_be_used_are_named(distribution, data, cure):
+    with pytest.raises(jaxev.InputError, match=cure):
+        TracedModel(observing(distribution, data))
+
+
+def test_a_mask_hides_a_missing_datum():
+    model = observing(lambda x: dist.Normal(x).mask(np.array([True, False])), np.array([1.0, np.nan]))
+    assert jax.jit(lambda x: model.log_likelihood({"x": x}))(0.0) == pytest.approx(stats.norm.logpdf(1))
+
+
+def test_a_plain_likelihood_that_returns_nothing_is_told_so():
+    with pytest.raises(jaxev.InputError, match="returns NoneType"):
+        jaxev.evidence(jaxev.Model({"x": dist.Normal()}, jaxev.numpy_likelihood(lambda p: None)))
+
+
+def test_a_failure_by_chance_is_quoted():
+    calls = itertools.count()
+
+    def likelihood(p):
+        if next(calls) == 100:
+            raise OSError("the disk is busy")
+        return -(p["x"] ** 2)
+
+    with pytest.raises(jaxev.InputError, match="the disk is busy"):
+        jaxev.evidence(jaxev.Model({"x": dist.Normal()}, jaxev.numpy_likelihood(likelihood)))

@@ -1,19 +1,24 @@
 """NumPyro functions as priors and as likelihoods."""
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from numpyro import handlers
 from numpyro.distributions.util import scale_and_mask
 
+from jaxev._model import supports
 from jaxev.errors import InputError
 
 Choose = Callable[[str, dist.Distribution], Array]
+
+SLACK = 1e-12  # for the rounding of an argument that lies on its bound
 
 
 class _Latents(numpyro.primitives.Messenger):
@@ -89,7 +94,43 @@ def observed_sites(sites: Mapping[str, dict[str, Any]]) -> dict[str, bool]:
 def site_log_likelihood(name: str, function: Callable[[], Any], parameters: Mapping[str, Array]) -> Array:
     """The log probability of one observed site."""
     site = run_sites(function, lambda latent, _: parameters[latent])[name]
-    return jnp.sum(scale_and_mask(site["fn"].log_prob(site["value"]), site["scale"]))
+    _check_data(name, site["fn"], site["value"])
+    return jnp.sum(scale_and_mask(_strict(site["fn"]).log_prob(site["value"]), site["scale"]))
+
+
+def _strict(distribution: Any) -> Any:
+    """With NaN for each argument beyond its bounds. In a trace NumPyro checks none, and a negative rate gives L > 1."""
+    if isinstance(distribution, list | tuple):
+        return type(distribution)(map(_strict, distribution)) if _are_distributions(distribution) else distribution
+    if not isinstance(distribution, dist.Distribution):
+        return distribution
+    strict = copy.copy(distribution)
+    for name, value in vars(distribution).items():
+        low, high = supports.fixed_bounds(distribution.arg_constraints.get(name))
+        if isinstance(value, jax.core.Tracer) and value.dtype.kind == "f" and np.isfinite([low, high]).any():
+            value = jnp.where((value < low - SLACK) | (value > high + SLACK), jnp.nan, value)
+        setattr(strict, name, _strict(value))
+    return strict
+
+
+def _are_distributions(items: list[Any] | tuple[Any, ...]) -> bool:
+    return bool(items) and all(isinstance(item, dist.Distribution) for item in items)
+
+
+def _check_data(name: str, distribution: dist.Distribution, data: Any) -> None:
+    """Refuse data that make L zero at every point."""
+    if isinstance(data, jax.core.Tracer) or isinstance(supports.family(distribution), dist.MaskedDistribution):
+        return
+    values, support = np.asarray(data), distribution.support
+    impossible = np.isnan(values)
+    if supports.family(distribution)._validate_args:  # without it, NumPyro takes counts that are not whole
+        low, high = supports.fixed_bounds(support)
+        impossible |= (values < low) | (values > high) | (support.is_discrete & (values != np.round(values)))
+    if impossible.any():
+        raise InputError(
+            f"The data of site {name!r} hold {values[impossible][0]}, which its distribution cannot give. Correct that "
+            "value, leave it out, or hide it with the distribution's .mask()."
+        )
 
 
 def without_observations(function: Callable[[], Any]) -> None:

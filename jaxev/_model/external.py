@@ -68,8 +68,9 @@ class _OverBatch:
             return failure
         try:
             with np.errstate(all="ignore", divide="call", over="call", call=lambda *kind: overflows.append(kind)):
-                value = np.asarray(self.function(parameters), float).item()
-        except Exception:
+                value = float(np.asarray(self.function(parameters)).item())
+        except Exception as error:
+            budget.note_failure(error)
             return failure
         except BaseException as cause:
             budget.interrupt(cause)

@@ -86,6 +86,17 @@ def bounds(distribution: dist.Distribution) -> tuple[Any, Any]:
     return getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
 
 
+def fixed_bounds(constraint: constraints.Constraint | None) -> tuple[float, float]:
+    """Bounds that hold for every element, whatever the parameters; infinite where none is known."""
+    while isinstance(constraint, constraints.independent):
+        constraint = constraint.base_constraint
+    low, high = getattr(constraint, "lower_bound", -np.inf), getattr(constraint, "upper_bound", np.inf)
+    return (
+        -np.inf if isinstance(low, jax.core.Tracer) else float(np.min(np.asarray(low))),
+        np.inf if isinstance(high, jax.core.Tracer) else float(np.max(np.asarray(high))),
+    )
+
+
 def kind_of(distribution: dist.Distribution) -> Kind:
     support = _element_support(distribution)
     if isinstance(family(distribution), Periodic) or support is constraints.circular:

@@ -25,6 +25,14 @@ NEEDS_A_NUMBER = (
 )
 
 
+# For data of a kind that JAX does not take. Its own advice for a masked array would put 1e20 among the data.
+_CURES = {
+    "numpy masked arrays": "JAX takes no masked arrays. Keep the valid rows, as with data.compressed().",
+    r">[fiu][248]|abstract array.*ndarray": "{} Convert text or big-endian data (FITS) with data.astype(float).",
+    r"^TypeError.*(list|Series|DataFrame)": "{} Convert lists and pandas columns with np.asarray.",
+}
+
+
 def listing(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names)) or "nothing"
 
@@ -82,9 +90,8 @@ def explained(role: str) -> Iterator[None]:
             "Use jax.numpy, jnp.where, & and |, or wrap a plain Python likelihood in jaxev.numpy_likelihood."
         ) from error
     except Exception as error:
-        unconverted = isinstance(error, TypeError) and re.search(r"list|Series|DataFrame", str(error))
-        cure = " Convert lists and pandas columns with np.asarray." if unconverted else ""
-        raise InputError(f"The {role} raised {type(error).__name__}{_place(error)}: {error}{cure}") from error
+        text = next((cure for pattern, cure in _CURES.items() if re.search(pattern, repr(error))), "{}").format(error)
+        raise InputError(f"The {role} raised {type(error).__name__}{_place(error)}: {text}") from error
 
 
 def _place(error: Exception) -> str:
