@@ -7,6 +7,7 @@ than 4.5 errors, and every run is reliable.
 """
 
 import multiprocessing
+import os
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -100,6 +101,15 @@ def pulls(name, seeds):
     return {f"log R, {name}": found[:, 0], f"log S, {name}": found[:, 1]}
 
 
+def keep_to_own_cores(started, processes):
+    """Otherwise XLA's threads wait on each other."""
+    with started.get_lock():
+        index, started.value = started.value, started.value + 1
+    if hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, cores[index::processes] or cores)
+
+
 def draw(results, path):
     figure = Figure(figsize=(10, 6), layout="constrained")
     panels, x = figure.subplots(-(-len(results) // 4), 4, sharex=True, sharey=True).ravel(), np.linspace(-4.5, 4.5, 200)
@@ -122,7 +132,8 @@ def main(
 ):
     results, passed = {}, True
     print("| Figure | Mean | Spread | Worst | Unreliable |\n|---|--:|--:|--:|--:|")
-    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(processes, context, keep_to_own_cores, (context.Value("i", 0), processes)) as pool:
         for found in pool.map(
             partial(pulls, seeds=range(first_seed, first_seed + seeds)), names or [*RATIOS, *EVIDENCES]
         ):

@@ -106,6 +106,7 @@ def walled_log_z(phi):
     )
 
 
+@pytest.mark.slow
 def test_a_fixed_wall_has_a_gradient_and_so_has_a_moving_one_under_vmap_and_scan():
     phi = np.array([1.0, 0.2, 0.0])
 
@@ -127,7 +128,7 @@ def opposed(x):
     return jaxev.Model({"t": dist.Normal(0.0, 1.0)}, datasets)
 
 
-@pytest.mark.parametrize("method", ["exact", "gaussian"])
+@pytest.mark.parametrize("method", [pytest.param("exact", marks=pytest.mark.slow), "gaussian"])
 def test_forward_mode_matches_the_closed_form_in_float32_too(method):
     with jax.enable_x64(False):
         function = functools.partial(jaxev.log_r, key=KEY, method=method, between=("a", "b"), has_aux=True)

@@ -207,7 +207,7 @@ def test_the_warning_of_rounded_data_says_which_array():
     assert all(part in survey for part in ("'survey'", "(2,)", "[0.1 0.7]", "test_fidelity.py:"))
 
 
-def observing(distribution, data, **options):
+def one_site(distribution, data, **options):
     def model():
         numpyro.sample("y", distribution(numpyro.sample("x", dist.Normal())), obs=data)
 
@@ -229,8 +229,8 @@ def observing(distribution, data, **options):
 )
 def test_an_argument_beyond_its_bounds_is_a_nan(distribution, datum, likelihood):
     with pytest.raises(jaxev.InputError, match="'y' is nan at x = "):
-        jaxev.evidence(observing(distribution, datum))
-    model = observing(distribution, datum, nan="zero")
+        jaxev.evidence(one_site(distribution, datum))
+    model = one_site(distribution, datum, nan="zero")
     x = np.array([-0.5, 0.5, 1.5])
     found = jax.jit(jax.vmap(lambda x: model.log_likelihood({"x": x})))(x)
     np.testing.assert_allclose(np.exp(found), list(map(likelihood, x)))
@@ -248,11 +248,11 @@ def test_an_argument_beyond_its_bounds_is_a_nan(distribution, datum, likelihood)
 )
 def test_data_that_cannot_be_used_are_named(distribution, data, cure):
     with pytest.raises(jaxev.InputError, match=cure):
-        TracedModel(observing(distribution, data))
+        TracedModel(one_site(distribution, data))
 
 
 def test_a_mask_hides_a_missing_datum():
-    model = observing(lambda x: dist.Normal(x).mask(np.array([True, False])), np.array([1.0, np.nan]))
+    model = one_site(lambda x: dist.Normal(x).mask(np.array([True, False])), np.array([1.0, np.nan]))
     assert jax.jit(lambda x: model.log_likelihood({"x": x}))(0.0) == pytest.approx(stats.norm.logpdf(1))
 
 

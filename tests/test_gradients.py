@@ -49,6 +49,7 @@ def runs(build, phi, count, **options):
     return [function(phi, key)._replace(state=None) for key in jax.random.split(KEY, count)]
 
 
+@pytest.mark.slow
 def test_moving_walls_and_steep_slopes_have_gradients_with_honest_errors():
     phi = np.array([0.0, 1.5, 0.0])
     found = runs(edged, phi, 32)

@@ -66,7 +66,9 @@ MEMORY = {
     "dimension": "p = isotropic(1000, 0.5)\n"
     "assert check(p.model, p.truth) > 0.85 * check(p.model, p.truth, target_error=0.004)",
     "runs": "peaks = [check(*measuring(y)) for y in np.linspace(-3, 3, 200)]; assert peaks[-1] < 1.05 * peaks[10]",
-    "data": "check(*measuring(np.random.default_rng(0).normal(0.3, 1, 10**6)))",
+    # A whole ordinary run takes minutes, and its widest batches come in its first steps.
+    "data": "model, truth = measuring(np.random.default_rng(0).normal(0.3, 1, 10**6))\n"
+    "assert jaxev.evidence(model, max_evaluations=5000).evaluations >= 5000; check(model, truth, expensive=True)",
 }
 
 
