@@ -23,12 +23,18 @@ import numpyro.distributions as dist
 
 import jaxev
 
+GYM = "among Inference Gym's datasets in github.com/tensorflow/probability, as CSV with a header"
 ORIGINS = {
     "radiata_pine/radiata_friel_data.csv": "in the folder linear_regression of github.com/mrc-ide/referenced-TI",
     "pima/pima_raw_derived.csv": "Pima.tr above Pima.te from R's MASS package, as CSV with a header, type 0 or 1",
     "sonar/sonar.csv": "sonar.csv of github.com/jbrownlee/Datasets, from the UCI repository",
     "ionosphere/ionosphere.csv": "ionosphere.csv of github.com/jbrownlee/Datasets, from the UCI repository",
     "galaxy/galaxies_derived.csv": "the 82 velocities `galaxies` from R's MASS package, one a line under a header",
+    "brownian/observed.csv": f"the observations in brownian_motion_missing_middle_observations.py, {GYM}",
+    "item_response/responses.csv": f"the training answers in synthetic_item_response_theory.py, {GYM}",
+    "stochastic_volatility/sp500_closing_prices.csv": f"the prices in sp500_closing_prices.py, {GYM}",
+    "radon/minnesota.csv": "examples/radon_minnesota_data.npz of github.com/yallup/swig, as CSV with a header",
+    "finnish_pines/pines.csv": "targets/data/pines.csv of github.com/DenisBless/variational_sampling_methods",
     "eprv3/rvs_0001.txt": "data/rvs_0001.txt of github.com/EPRV3EvidenceChallenge/Inputs",
     "eprv3/prior_bounds_0001.txt": "data/prior_bounds_0001.txt of github.com/EPRV3EvidenceChallenge/Inputs",
 }
