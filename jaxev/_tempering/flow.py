@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxev._arrays import Array, branch, compiled, select, xp
-from jaxev._tempering.climb import climb
+from jaxev._modes.lbfgs import climb
 
 MAX_DRIVERS = 8
 REACH = 8.0  # the scale stops changing this many widths from the centre

@@ -8,8 +8,8 @@ from jaxev._arrays import Array, branch, compiled, epsilon, finite, put, select,
 from jaxev._model.chart import Chart
 from jaxev._model.reach import STRIDE
 from jaxev._model.target import Target
+from jaxev._modes.lbfgs import Climb, advance, begin
 from jaxev._tempering import probing
-from jaxev._tempering.climb import Climb, advance, begin
 from jaxev._tempering.mixture import LEAST_HEAVY_SHARE, Component, squared_length
 from jaxev._tempering.state import SUMMITS, Run
 

@@ -1,0 +1,75 @@
+"""Run the device-resident engine on problems with known answers, and show where its evaluations go.
+
+    python benchmarks/engine.py radon91 many_well32 funnel:30 --seeds 3
+
+A name with a colon is a kind of random problem and its dimension. Each seed then draws a new one.
+"""
+
+import collections
+import itertools
+import time
+
+import jax
+import jax.numpy as jnp
+import typer
+from latent import LATENT_PROBLEMS
+
+from jaxev._arrays import new_key
+from jaxev._benchmark.awkward import AWKWARD_PROBLEMS, HARDER_PROBLEMS
+from jaxev._benchmark.generators import GENERATORS, generated
+from jaxev._benchmark.large import LARGE_PROBLEMS
+from jaxev._benchmark.problems import SPEED_PROBLEMS
+from jaxev._engine import driver
+from jaxev._engine.state import Check, Goal, new_run
+from jaxev._model.traced import TracedModel
+from jaxev._statistics import standard_error
+from jaxev._verbs.evidence import EFFECTIVE_SAMPLES
+
+NAMED = SPEED_PROBLEMS | AWKWARD_PROBLEMS | HARDER_PROBLEMS | LARGE_PROBLEMS | LATENT_PROBLEMS
+
+
+def problem_of(name, seed):
+    kind, _, dimension = name.partition(":")
+    if kind in GENERATORS and dimension.isdigit():
+        return generated(kind, int(dimension), seed)
+    if name not in NAMED:
+        raise typer.BadParameter(f"Choose from {', '.join(NAMED)}; or from {', '.join(GENERATORS)}, with a dimension.")
+    return NAMED[name]()
+
+
+def row(problem, seed, target_error, max_evaluations):
+    start, spent = time.perf_counter(), collections.Counter()
+    traced, datasets = TracedModel(problem.model), problem.model.datasets
+    first = new_run(Goal(*jnp.array([target_error, EFFECTIVE_SAMPLES])), traced.edges(datasets), new_key(seed))
+    for phase, run in driver.steps(first, traced.target(datasets)):
+        spent[phase.name] += int(run.evaluations) - spent.total()
+        if spent.total() > max_evaluations:
+            break
+    found, failed = run.assessment, [check.name.lower() for check in Check if run.assessment.failed[check]]
+    return [
+        f"{found.log_z.mean() - problem.truth:+.3f} ± {standard_error(found.log_z):.3f}",
+        ", ".join(failed) or ("" if found.done else "unfinished"),
+        f"{run.reference.size}, {run.ladder.rungs - 1}",
+        f"{spent.total():,}",
+        ", ".join(f"{name} {count / spent.total():.0%}" for name, count in spent.most_common(3)),
+        f"{time.perf_counter() - start:.1f}",
+    ]
+
+
+def main(
+    names: list[str], seeds: int = 1, first_seed: int = 0, target_error: float = 0.05, max_evaluations: float = 2e6
+):
+    jax.config.update("jax_enable_x64", True)
+    print("| Problem | Seed | log Z less the truth | Failed | Components, rungs | Evaluations | Spent on | Seconds |")
+    print("|---|--:|--:|---|--:|--:|---|--:|")
+    for name, seed in itertools.product(names, range(first_seed, first_seed + seeds)):
+        print(
+            f"| {name} | {seed} |",
+            " | ".join(row(problem_of(name, seed), seed, target_error, max_evaluations)),
+            "|",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    typer.run(main)
