@@ -95,7 +95,10 @@ def importance_sampled(model, evidence, count=200_000):
 @pytest.mark.parametrize("extension", ["none", "curvature", "w0wa"])
 def test_todays_evidences_match_importance_sampling(extension):
     today = example("concordance_today")
-    found = today["consistency_table"](extension, "union3")
+    if extension == "none":
+        found = today["consistency_table"](extension, "union3")
+    else:  # the other rows take minutes, and only these evidences are checked
+        found = jaxev.consistency(concordance_today(extension), subsets=[(today["WITHOUT_SH0ES"], "sh0es")])
     assert found.reliable
     for datasets in today["WITHOUT_SH0ES"], found.datasets:
         evidence = found.evidence(*datasets)
