@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxev._arrays import update
 from jaxev._engine.compiling import compiled, step
 from jaxev._engine.points import points_at
-from jaxev._engine.state import POPULATIONS, Point, Run, rows, select, take, update
+from jaxev._engine.state import POPULATIONS, Point, Run, rows, select, take
 from jaxev._model.target import Target
 from jaxev._reference.fitting import Pool, refitted, with_flows_trained
 from jaxev._reference.mixture import Component, Mixture, Shape

@@ -4,9 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxev._arrays import update
 from jaxev._engine.compiling import compiled, step
 from jaxev._engine.points import points_at, prior_draws
-from jaxev._engine.state import POPULATIONS, Check, Point, Run, put, rows, select, take, update
+from jaxev._engine.state import POPULATIONS, Check, Point, Run, put, rows, select, take
 from jaxev._engine.sweep import BLOCK, Block, Task, sweep
 from jaxev._model.chart import fit_chart, rechart
 from jaxev._model.target import Target

@@ -4,11 +4,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxev._arrays import update
 from jaxev._engine import mbar
 from jaxev._engine.adaptation import mismatch
 from jaxev._engine.compiling import step
 from jaxev._engine.rounds import stale_share
-from jaxev._engine.state import POPULATIONS, Assessment, Check, Run, select, update
+from jaxev._engine.state import POPULATIONS, Assessment, Check, Run, select
 from jaxev._engine.sweep import BLOCK
 from jaxev._statistics import standard_error
 

@@ -11,10 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxev._arrays import update
 from jaxev._engine.adaptation import mismatch
 from jaxev._engine.compiling import compiled, step
 from jaxev._engine.points import points_at
-from jaxev._engine.state import POPULATIONS, Point, Run, rows, select, update
+from jaxev._engine.state import POPULATIONS, Point, Run, rows, select
 from jaxev._model.target import Target
 from jaxev._reference.gaussian import Licence, Sample, fit_gaussian
 from jaxev._reference.mixture import Component, Shape

@@ -4,9 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxev._arrays import update
 from jaxev._engine import mbar
 from jaxev._engine.compiling import step
-from jaxev._engine.state import Chains, Ladder, Round, Run, put, select, take, update
+from jaxev._engine.state import Chains, Ladder, Round, Run, put, select, take
 from jaxev._engine.sweep import BLOCK, Block, Task, sweep
 from jaxev._model.target import Target
 from jaxev._reference.mixture import Shape

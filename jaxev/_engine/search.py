@@ -4,12 +4,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxev._arrays import update
 from jaxev._engine import mbar
 from jaxev._engine.adaptation import mismatch, pool
 from jaxev._engine.candidates import MOST_PASSES, NOTABLE_SHARE, UNDER_COVERED, with_next_candidate
 from jaxev._engine.compiling import compiled, step
 from jaxev._engine.points import point_at, points_at, prior_draws
-from jaxev._engine.state import POPULATIONS, Point, Run, rows, take, update
+from jaxev._engine.state import POPULATIONS, Point, Run, rows, take
 from jaxev._model.chart import Chart
 from jaxev._model.target import Target
 from jaxev._modes.maximise import Maxima, maximise_all
@@ -165,7 +166,6 @@ def _offered(
         run.search,
         passes=run.search.passes + 1,
         planned=jnp.maximum(run.search.planned, planned),
-        climbs=run.search.climbs + jnp.isfinite(maxima.value).sum(),
         finding=False,
         log_z=log_z,
     )

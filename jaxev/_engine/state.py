@@ -91,7 +91,6 @@ class Search(NamedTuple):
 
     passes: Array
     planned: Array
-    climbs: Array
     finding: Array  # the last pass found a mode
     log_z: Array  # roughly
 
@@ -180,16 +179,6 @@ def rows(tree: Tree) -> Tree:
     return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), tree)
 
 
-def update(state: Tree, **changes: object) -> Tree:
-    """`_replace`, keeping each array's shape and type, as a loop's carry must."""
-
-    def like(old: Array, new: Array) -> Array:
-        return old if new is old else jnp.broadcast_to(jnp.asarray(new, old.dtype), old.shape)
-
-    fields = {name: jax.tree.map(like, getattr(state, name), new) for name, new in changes.items()}
-    return state._replace(**fields)  # type: ignore[attr-defined]
-
-
 def new_run(goal: Goal, edges: Edges, key: Array, ladders: int = LADDERS) -> Run:
     """A run that has done nothing yet."""
     d = len(edges.bounded)
@@ -228,7 +217,7 @@ def new_run(goal: Goal, edges: Edges, key: Array, ladders: int = LADDERS) -> Run
             variance=zero,
             metric=unit,
         ),
-        search=Search(passes=none, planned=none + 1, climbs=none, finding=no, log_z=zero),
+        search=Search(passes=none, planned=none + 1, finding=no, log_z=zero),
         candidates=Candidates(
             jnp.zeros((len(candidates), d)),
             candidates,

@@ -73,24 +73,25 @@ def _is_absent(bound: Any) -> bool:
     return not (isinstance(bound, jax.core.Tracer) or np.isfinite(bound).any())
 
 
-def _element_support(distribution: dist.Distribution) -> constraints.Constraint:
-    support = distribution.support
-    while isinstance(support, constraints.independent):
-        support = support.base_constraint
-    return support
+def _of_an_element(constraint: constraints.Constraint | None) -> constraints.Constraint:
+    while isinstance(constraint, constraints.independent):
+        constraint = constraint.base_constraint
+    return constraint
+
+
+def _bounds_of(constraint: constraints.Constraint | None) -> tuple[Any, Any]:
+    constraint = _of_an_element(constraint)
+    return getattr(constraint, "lower_bound", -np.inf), getattr(constraint, "upper_bound", np.inf)
 
 
 def bounds(distribution: dist.Distribution) -> tuple[Any, Any]:
     """Each element's lower and upper bound, infinite where it has none."""
-    support = _element_support(distribution)
-    return getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
+    return _bounds_of(distribution.support)
 
 
 def fixed_bounds(constraint: constraints.Constraint | None) -> tuple[float, float]:
     """Bounds that hold for every element, whatever the parameters; infinite where none is known."""
-    while isinstance(constraint, constraints.independent):
-        constraint = constraint.base_constraint
-    low, high = getattr(constraint, "lower_bound", -np.inf), getattr(constraint, "upper_bound", np.inf)
+    low, high = _bounds_of(constraint)
     return (
         -np.inf if isinstance(low, jax.core.Tracer) else float(np.min(np.asarray(low))),
         np.inf if isinstance(high, jax.core.Tracer) else float(np.max(np.asarray(high))),
@@ -98,7 +99,7 @@ def fixed_bounds(constraint: constraints.Constraint | None) -> tuple[float, floa
 
 
 def kind_of(distribution: dist.Distribution) -> Kind:
-    support = _element_support(distribution)
+    support = _of_an_element(distribution.support)
     if isinstance(family(distribution), Periodic) or support is constraints.circular:
         return Kind.PERIODIC
     if support.event_dim > 0:
@@ -110,7 +111,7 @@ def kind_of(distribution: dist.Distribution) -> Kind:
 def geometry(distribution: dist.Distribution) -> str:
     """The name of the support, such as simplex; box where each element has its own bounds."""
     return (
-        type(_element_support(distribution)).__name__.strip("_").lower()
+        type(_of_an_element(distribution.support)).__name__.strip("_").lower()
         if kind_of(distribution) is Kind.OTHER
         else "box"
     )

@@ -61,9 +61,10 @@ def pulled_nuisances(whole: Evidence, parts: list[Evidence]) -> tuple[str, ...]:
     """The parameters of one part alone whose priors clearly take up some of what the parts say about each other."""
     if not all(len(z.log_likelihood) for z in (whole, *parts)):
         return ()
+    plain = _replicates(whole, parts, ())
 
     def is_pulled(name: str) -> bool:
-        changes = (_replicates(whole, parts, (name,)) - _replicates(whole, parts, ())) * [[2], [1]]
+        changes = (_replicates(whole, parts, (name,)) - plain) * [[2], [1]]
         return any(abs(mean) > max(MARGIN * error, LEAST_PULL) for mean, error in map(mean_and_error, changes))
 
     return tuple(
