@@ -153,6 +153,33 @@ def test_an_offset_that_dominates_the_error_gives_the_tension_that_integrating_i
     assert r.verdict.startswith("The datasets do not agree" if gap > 3 else "The datasets agree")
 
 
+def labs(first, second, gap):
+    """Each measures its own sum of x[0] and the offsets c, and x[1] too."""
+
+    def lab(value, offsets):
+        def log_like(p):
+            x, c = (p["all"][:2], p["all"][2:]) if "all" in p else (p["x"], p["c"])
+            return norm.logpdf(value, x[0] + c @ np.array(offsets), 0.1) + norm.logpdf(1, x[1], 0.1)
+
+        return log_like
+
+    return {"a": lab(0, first), "b": lab(gap, second)}
+
+
+@pytest.mark.parametrize(("first", "second", "gap"), [([1, 0], [0, 1], 7), ([1, 0], [-1, 0], 10), ([1, 0], [0, 1], 1)])
+def test_nor_do_offsets_in_an_array_that_both_datasets_read(first, second, gap):
+    prior = {"x": dist.Normal(0, 1000).expand([2]), "c": dist.Normal().expand([2])}
+    r = jaxev.consistency(jaxev.Model(prior, labs(first, second, gap)))
+    chi2 = gap**2 / (np.sum(np.subtract(first, second) ** 2) + 0.02)
+    assert r.tested.nuisances == ("c",)
+    assert r.sigma == pytest.approx(stats.norm.isf(stats.chi2.sf(chi2, 2) / 2), abs=4 * r.sigma_error)
+
+
+def test_nor_do_offsets_in_one_array_with_the_shared_parameters():
+    r = jaxev.consistency(jaxev.Model({"all": dist.Normal(0, np.array([1e3, 1e3, 1, 1]))}, labs([1, 0], [0, 1], 7)))
+    assert r.sigma == pytest.approx(stats.norm.isf(stats.chi2.sf(49 / 2.02, 2) / 2), abs=4 * r.sigma_error)
+
+
 def with_nuisances(kind):
     """A shared parameter at 2.5σ. Each dataset also measures 20 parameters of its own, which cancel in the tension."""
     random = np.random.default_rng(0)

@@ -66,8 +66,8 @@ class Ratio:
         The number of directions that the groups both constrain, p = chi2.sf(d - 2 log S, d), and its two-sided
         Gaussian equivalent. p and sigma are NaN unless d is clearly above zero.
     tested
-        The log S and d behind p and sigma. They are those above, unless the prior of a parameter that only one group
-        reads takes up some of the tension. Those priors, its `nuisances`, then count as part of the likelihood.
+        The log S and d behind p and sigma. They are those above, unless the prior of a parameter takes up some of
+        the tension. Those priors, its `nuisances`, then count as part of the likelihood.
     support_shift
         The part of log R that comes from regions of zero likelihood, without any data agreeing.
     """

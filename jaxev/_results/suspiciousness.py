@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
+from jaxev._model.readout import SitePrior
 from jaxev._results.evidence import Evidence
 from jaxev._results.replicates import mean_and_error
 
@@ -15,6 +16,8 @@ LEAST_PULL = 0.2  # on 2 log S or d; less moves σ by under 0.1
 # The variance of a log prior, for each element, is 0.5 for a normal and 3.3 for a Cauchy. One whose scale is itself
 # a parameter can have far more, and is then nothing like a measurement.
 MOST_SCATTER = 4.0
+MOST_CORRELATION = 0.1  # of a log prior with a parameter that does not set its scale; 2,048 draws leave 0.02
+STRONG_PULL = 4.0  # on χ², which is 2σ
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,10 @@ def tension(log_s: np.ndarray, d: np.ndarray | float) -> tuple[np.ndarray, np.nd
 
 def suspiciousness(whole: Evidence, parts: list[Evidence], nuisances: tuple[str, ...] = ()) -> Suspiciousness:
     log_ss, ds = _replicates(whole, parts, nuisances)
+    if any(_readers(parts, name) > 1 for name in nuisances):
+        # Each element that every part measures well takes one from d. The pull is in one more direction at least.
+        lost = _replicates(whole, parts, ())[1].mean() - ds.mean()
+        log_ss, ds = (log_ss + (lost + 1) / 2, ds + lost + 1) if lost > 0 else (log_ss, ds)
     (log_s, log_s_error), (d, d_error), count = mean_and_error(log_ss), mean_and_error(ds), len(ds)
     if not d > max(MARGIN * d_error, LEAST_DIMENSION):
         return Suspiciousness(nuisances, log_s, log_s_error, d, d_error)
@@ -58,28 +65,56 @@ def suspiciousness(whole: Evidence, parts: list[Evidence], nuisances: tuple[str,
 
 
 def pulled_nuisances(whole: Evidence, parts: list[Evidence]) -> tuple[str, ...]:
-    """The parameters of one part alone whose priors clearly take up some of what the parts say about each other."""
+    """The parameters whose priors clearly take up some of what the parts say about each other."""
     if not all(len(z.log_likelihood) for z in (whole, *parts)):
         return ()
     plain = _replicates(whole, parts, ())
 
+    def exceeds(changes: np.ndarray, least: float) -> bool:
+        mean, error = mean_and_error(changes)
+        return mean > max(MARGIN * error, least)
+
     def is_pulled(name: str) -> bool:
-        changes = (_replicates(whole, parts, (name,)) - plain) * [[2], [1]]
-        return any(abs(mean) > max(MARGIN * error, LEAST_PULL) for mean, error in map(mean_and_error, changes))
+        log_s, d = _replicates(whole, parts, (name,)) - plain
+        if _readers(parts, name) == 1:
+            return any(exceeds(change, LEAST_PULL) for change in (2 * log_s, -2 * log_s, d, -d))
+        # An array with an element for each dataset raises d, as does a calibration that only their difference fixes.
+        return (exceeds(d, LEAST_PULL) or exceeds(d - 2 * log_s, STRONG_PULL)) and _has_fixed_scale(whole.priors, name)
 
     return tuple(
         name
         for name, prior in whole.priors.items()
-        if sum(z.priors[name].needed for z in parts) == 1
-        and prior.draws_log_density.var() < MOST_SCATTER * prior.low.size
+        if _readers(parts, name)
+        and 0 < prior.draws_log_density.var() < MOST_SCATTER * prior.low.size
         and is_pulled(name)
     )
 
 
+def _readers(parts: list[Evidence], name: str) -> int:
+    return sum(z.priors[name].needed for z in parts)
+
+
+def _has_fixed_scale(priors: dict[str, SitePrior], name: str) -> bool:
+    own = priors[name].draws_log_density
+    parents = np.column_stack(
+        [0 * own, *(priors[parent].draws.reshape(len(own), -1) for parent in priors[name].parents)]
+    )
+    ranks = stats.rankdata(np.column_stack([own, parents]), axis=0) / len(own) - 0.5
+    return bool(12 * abs(ranks[:, 0] @ ranks[:, 1:]).max() / len(own) < MOST_CORRELATION)
+
+
 def _replicates(whole: Evidence, parts: list[Evidence], nuisances: tuple[str, ...]) -> np.ndarray:
-    """log S and d from each group of ladders."""
-    means, variances = _moments(whole, nuisances) - sum(_moments(z, nuisances) for z in parts)
-    return np.stack([means, 0 - 2 * variances])
+    """log S and d from each group of ladders. A prior that several parts read counts once, as in log R."""
+    moments = _moments(whole, nuisances) - sum(_moments(z, nuisances) for z in parts)
+    for name in (name for name in nuisances if _readers(parts, name) > 1):
+        mass = whole.prior_mass
+        own = whole.priors[name].draws_log_density if mass is None else mass.priors[name].log_density
+        moments += (_readers(parts, name) - 1) * _by_group(own, moments.shape[1])
+    return np.stack([moments[0], 0 - 2 * moments[1]])
+
+
+def _by_group(values: np.ndarray, groups: int) -> np.ndarray:
+    return np.reshape([values, (values - values.mean()) ** 2], (2, groups, -1)).mean(-1)
 
 
 def _moments(z: Evidence, nuisances: tuple[str, ...]) -> np.ndarray:
@@ -87,10 +122,6 @@ def _moments(z: Evidence, nuisances: tuple[str, ...]) -> np.ndarray:
     moments = np.array(z.replicates[1:])
     if not (read := [z.priors[name].log_density for name in nuisances if z.priors[name].needed]):
         return moments
-
-    def of_samples(values: np.ndarray) -> np.ndarray:
-        return np.reshape([values, (values - values.mean()) ** 2], (*moments.shape, -1)).mean(-1)
-
     # The noise in log L and in a prior that it pulls on cancels, unless control variates have taken out the first.
-    total = of_samples(z.log_likelihood + np.sum(read, axis=0))
-    return min(total, total + moments - of_samples(z.log_likelihood), key=lambda values: values[1].std())
+    total, alone = (_by_group(z.log_likelihood + added, moments.shape[1]) for added in (np.sum(read, axis=0), 0))
+    return min(total, total + moments - alone, key=lambda values: values[1].std())

@@ -96,14 +96,15 @@ def _tension(r: Ratio) -> str:
     if not r.has_sigma:
         return f"a tension of at least {r.least_sigma:.1f}σ" if r.least_sigma else "with no σ"
     if round(r.least_sigma, 1) > round(r.sigma, 1):
-        return f"which is low enough to overrule its σ of {r.sigma:.1f}: a tension of at least {r.least_sigma:.1f}σ"
+        return f"which itself shows a tension of at least {r.least_sigma:.1f}σ, where log S shows {r.sigma:.1f}σ"
     error = f" ± {r.sigma_error:.1f}" if r.sigma_error >= 0.1 else ""
     return f"a tension of {r.sigma:.1f}{error}σ"
 
 
 def _cure(noisy: Sequence[Ratio], datasets: Sequence[str]) -> str:
     # Once d's error is 1 / (2 MARGIN), d is clearly above 0 or clearly below 1. The error of log R falls in step.
-    target = min(r.error / (2 * MARGIN * r.tested.d_error) for r in noisy)
+    # A third less leaves room for the noise of both.
+    target = min(r.error / (3 * MARGIN * r.tested.d_error) for r in noisy)
     return (
         f"The number of shared directions, d, is too noisy to give a σ for {names(noisy, datasets)}: run again with a "
         f"smaller target_error, such as {target:.1g}."

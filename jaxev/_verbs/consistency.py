@@ -36,7 +36,7 @@ def consistency(
     Parameters
     ----------
     target_error
-        For every log R in the table.
+        For every log R in the table. A reported error is itself good to a tenth, so it may lie that much above.
     subsets
         The comparisons to make, such as `[("bao", "sn"), (("bao", "cmb"), "sn")]`, where an inner tuple counts as one
         dataset. The default is every pair, each dataset against the rest, and the whole set.
