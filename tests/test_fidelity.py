@@ -271,3 +271,11 @@ def test_a_failure_by_chance_is_quoted():
 
     with pytest.raises(jaxev.InputError, match="the disk is busy"):
         jaxev.evidence(jaxev.Model({"x": dist.Normal()}, jaxev.numpy_likelihood(likelihood)))
+
+
+def test_numpy_data_may_lie_under_a_support_that_moves():
+    def model():
+        numpyro.sample("y", dist.Uniform(0, numpyro.sample("top", dist.Uniform(1, 10))), obs=np.array([2.0, 7.0]))
+
+    z = jaxev.evidence(jaxev.Model.from_numpyro(model))
+    assert z.log_z == pytest.approx(np.log((1 / 7 - 1 / 10) / 9), abs=4 * z.error)

@@ -18,7 +18,7 @@ from jaxev.errors import InputError
 
 Choose = Callable[[str, dist.Distribution], Array]
 
-SLACK = 1e-12  # for the rounding of an argument that lies on its bound
+SLACK = 64  # roundings, for an argument that lies on its bound
 
 
 class _Latents(numpyro.primitives.Messenger):
@@ -95,7 +95,8 @@ def site_log_likelihood(name: str, function: Callable[[], Any], parameters: Mapp
     """The log probability of one observed site."""
     site = run_sites(function, lambda latent, _: parameters[latent])[name]
     _check_data(name, site["fn"], site["value"])
-    return jnp.sum(scale_and_mask(_strict(site["fn"]).log_prob(site["value"]), site["scale"]))
+    # NumPyro tests NumPy data with NumPy, which fails where the support depends on a parameter.
+    return jnp.sum(scale_and_mask(_strict(site["fn"]).log_prob(jnp.asarray(site["value"])), site["scale"]))
 
 
 def _strict(distribution: Any) -> Any:
@@ -108,7 +109,8 @@ def _strict(distribution: Any) -> Any:
     for name, value in vars(distribution).items():
         low, high = supports.fixed_bounds(distribution.arg_constraints.get(name))
         if isinstance(value, jax.core.Tracer) and value.dtype.kind == "f" and np.isfinite([low, high]).any():
-            value = jnp.where((value < low - SLACK) | (value > high + SLACK), jnp.nan, value)
+            slack = SLACK * float(jnp.finfo(value.dtype).eps)
+            value = jnp.where((value < low - slack) | (value > high + slack), jnp.nan, value)
         setattr(strict, name, _strict(value))
     return strict
 
