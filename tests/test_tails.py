@@ -56,6 +56,13 @@ def test_an_overflow_far_from_the_posterior_is_no_fault(likelihood, options):
     assert z.log_z == pytest.approx(truncated_log_z(), abs=4 * z.error)
 
 
+def test_nor_is_the_nan_of_a_width_that_underflows():
+    model = jaxev.Model({"h": dist.Cauchy(0, 100)}, lambda p: norm.logpdf(2.0, 0, jnp.exp(p["h"])))
+    truth = integrate.quad(lambda h: stats.cauchy.pdf(h, 0, 100) * stats.norm.pdf(2, 0, math.exp(h)), -5, 40)[0]
+    z = jaxev.evidence(model)
+    assert z.log_z == pytest.approx(math.log(truth), abs=4 * z.error)
+
+
 @pytest.mark.filterwarnings("ignore:The posterior is not Gaussian")
 def test_nor_is_it_for_the_gaussian_estimate():
     assert jaxev.laplace(jaxev.Model(SCALED, truncated)).log_z == pytest.approx(truncated_log_z(), abs=0.5)
@@ -188,3 +195,17 @@ def test_a_finite_funnel_is_right(data, least):
 
     z = jaxev.evidence(repeated(*data, least=least))
     assert z.log_z == pytest.approx(math.log(integrate.quad(marginal, -20, 3, limit=200)[0]), abs=4 * z.error)
+
+
+@pytest.mark.parametrize("shape", [0.1, pytest.param(0.5, marks=slow)])
+def test_a_singularity_inside_the_prior_is_right_or_names_a_cure_that_works(shape):
+    def weibull(time):
+        return jnp.where(time > 0, dist.Weibull(1, shape).log_prob(abs(time)), -jnp.inf)
+
+    model, truth = jaxev.Model({"onset": dist.Uniform(0, 2)}, lambda p: weibull(1 - p["onset"])), (1 - 1 / math.e) / 2
+    if shape < 0.2:
+        with pytest.warns(jaxev.JaxevWarning, match="Make the distance from that place a parameter"):
+            jaxev.evidence(model)
+        model, truth = jaxev.Model({"time": dist.Uniform(0, 1)}, lambda p: weibull(p["time"])), 2 * truth
+    z = jaxev.evidence(model)
+    assert z.log_z == pytest.approx(math.log(truth), abs=4 * z.error)

@@ -19,17 +19,19 @@ NEGLIGIBLE = 30.0  # in log density, below the best point known
 
 
 def is_overflow(values: Callable[[Program, Array], Array], program: Program, point: Array, others: Array) -> Array:
-    """Whether the program is +inf at the point only because arithmetic overflowed, in a place that holds no mass.
+    """Whether the program is +inf or NaN at the point only because arithmetic overflowed, far from any mass.
 
     `values(program, rows)` are its log densities. An infinity that is written into the model is a slip, wherever it is.
     """
     known = finite(values(program, others), -xp.inf)
     line = point + xp.linspace(0, 1, len(others))[:, None] * (others[xp.argmax(known)] - point)
     along = values(program, line)
-    before_edge = along[len(line) - xp.argmax(along[::-1] == xp.inf).clip(1)]
+    before_edge = along[len(line) - xp.argmax(~(along[::-1] < xp.inf)).clip(1)]
     data = [xp.nan_to_num(a, nan=xp.nan, posinf=1e30, neginf=-1e30) if a.dtype.kind == "f" else a for a in program.data]
     computed = values(dataclasses.replace(program, data=data), line)[0] == xp.inf
-    return (along[0] == xp.inf) & computed & (before_edge < known.max() - NEGLIGIBLE)
+    # A NaN is far more often a slip, such as a negative width. So log L must have run out of digits on the way to it.
+    undefined = xp.isnan(along[0]) & (before_edge < -(xp.finfo(along.dtype).max ** 0.6))
+    return ((along[0] == xp.inf) & computed | undefined) & (before_edge < known.max() - NEGLIGIBLE)
 
 
 def constant_log_likelihood(traced: TracedModel, datasets: Sequence[str]) -> float:

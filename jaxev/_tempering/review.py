@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from jaxev._arrays import Array, branch, finite, uniform, xp
+from jaxev._arrays import Array, branch, epsilon, finite, normal, uniform, xp
 from jaxev._model import fidelity
 from jaxev._model.target import Target
 from jaxev._statistics import standard_error
@@ -14,19 +14,21 @@ from jaxev._tempering.symmetry import shuffled
 CROSSED = 1024  # samples
 THIN, THIN_QUANTILE = 2.0, 0.95  # in log(posterior / reference), above this quantile of theirs
 MOST_MISSED = 0.01
+NUDGED = 512  # samples
 
 
 class Review(NamedTuple):
     runaway: Array  # for each coordinate, whether the evidence may be infinite along it
     random: Array  # log L is no longer what it was at the samples
     missed: Array  # combinations of the modes hold mass that no sample has seen
+    singular: Array  # samples crowd ever closer to a place where L is infinite
     evaluations: Array
 
 
 def review(target: Target, run: Run, x: Array, log_like: Array) -> Review:
     """From samples in rows, and log L at each. A run that is still annealing has only its chains to offer."""
     chart, some, no = run.reference.chart, xp.linspace(0, len(x) - 1, probing.BATCH).astype(int), xp.array(False)
-    found = Review(xp.zeros(x.shape[1], bool), no, no, xp.zeros((), int))
+    found = Review(xp.zeros(x.shape[1], bool), no, no, no, xp.zeros((), int))
     if not target.differentiable:  # only code that JAX does not see can be random
         again = probing.evaluate(target, chart, x[some]).log_like
         found = found._replace(random=~fidelity.agree(xp, again, log_like[some]).all(), evaluations=len(some))
@@ -35,8 +37,21 @@ def review(target: Target, run: Run, x: Array, log_like: Array) -> Review:
     endless, unresolved, evaluations = divergence(target, chart, run.scout.metric, x, log_like)
     several = (run.reference.mixture.size > 1) & (run.stage == Stage.DONE)
     missed = branch(several, lambda: _misses_combinations(target, run, x), lambda: no)
-    evaluations += found.evaluations + several * 2 * CROSSED
-    return Review(unresolved | (endless & (run.judged > 0)), found.random, missed, evaluations)
+    singular = _crowds_a_singularity(target, run, x, log_like) & ~found.random
+    evaluations += found.evaluations + several * 2 * CROSSED + 2 * NUDGED
+    return Review(unresolved | (endless & (run.judged > 0)), found.random, missed, singular, evaluations)
+
+
+def _crowds_a_singularity(target: Target, run: Run, x: Array, log_like: Array) -> Array:
+    """Whether log L jumps when samples move by a millionth of the posterior's width, and still does at a billionth.
+
+    At a mere wall the share of such samples falls a thousandfold, and in a spike it stays the same.
+    """
+    some = xp.linspace(0, len(x) - 1, NUDGED).astype(int)
+    nudges = epsilon() ** xp.array([0.38, 0.57])[:, None, None] * x.std(0) * normal(run.split()[1], NUDGED, x.shape[1])
+    found = probing.evaluate(target, run.reference.chart, xp.concatenate(x[some] + nudges)).log_like
+    coarse, fine = xp.mean(~(abs(found.reshape(2, -1) - log_like[some]) < 0.5), axis=1)
+    return (fine > MOST_MISSED) & (1.2 * fine < coarse) & (coarse < 0.9)
 
 
 def _misses_combinations(target: Target, run: Run, x: Array) -> Array:

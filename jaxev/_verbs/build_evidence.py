@@ -48,6 +48,10 @@ _MISSED_MODES = (
     "happens when several parameters each have separate modes, as under spike-and-slab priors. Give each combination "
     "of their modes a model of its own, and add those evidences with their prior masses."
 )
+_SINGULAR = (
+    "The posterior crowds against a place where the likelihood is singular, more closely than the chains can follow, "
+    "so log Z may read low. Make the distance from that place a parameter, with a prior that ends at zero."
+)
 _NO_GRADIENT = "The likelihood has no usable gradient, so the chains made gradient-free moves (a random walk)."
 _SHORTCUT = f"To save calls, the run looked for other modes from only {FEW_STARTS} starts."
 
@@ -146,7 +150,7 @@ class EvidenceBuilder:
             name for name, site in self.traced.space.sites.items() if found.runaway[site.start :][: site.size].any()
         ]
         warnings = [_RUNAWAY.format(terms.listing(runaway))] * bool(runaway)
-        warnings += [_MISSED_MODES] * bool(found.missed)
+        warnings += [_MISSED_MODES] * bool(found.missed) + [_SINGULAR] * bool(found.singular and not runaway)
         return warnings + [str(fidelity.is_random("likelihood"))] * bool(found.random), int(found.evaluations)
 
     def _read(self, subset: Subset, x: np.ndarray, chart: Chart) -> Reading:

@@ -242,7 +242,7 @@ def _exact(
     failed["unfinished"] |= jnp.any(runs.stage != Stage.DONE)
     failed["nan_likelihood"] = runs.fault.found.any()
     failed["rounding"] = jnp.any(4 * epsilon() * abs(runs.round.anchor.log_like) > runs.goal.error)
-    failed["singular"] = _singular(traced, nodes) | reviews.runaway.any()
+    failed["singular"] = _singular(traced, nodes) | reviews.runaway.any() | reviews.singular.any()
     failed["missed_modes"] = reviews.missed.any()
     failed["bad_model"] = ~jnp.asarray(traced.sound) | reviews.random.any()
     reliable = ~jnp.stack(list(failed.values())).any()
