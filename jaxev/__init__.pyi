@@ -1,6 +1,7 @@
 from . import cosmology as cosmology
 from . import errors as errors
 from ._benchmark.race import benchmark as benchmark
+from ._engine.kernels import Kernel as Kernel
 from ._model.external import numpy_likelihood as numpy_likelihood
 from ._model.model import Model as Model
 from ._model.periodic import Periodic as Periodic
@@ -11,7 +12,6 @@ from ._results.evidence import Evidence as Evidence
 from ._results.laplace import Laplace as Laplace
 from ._results.ratio import Ratio as Ratio
 from ._results.result import load as load
-from ._tempering.kernels import Kernel as Kernel
 from ._verbs.compare import compare as compare
 from ._verbs.consistency import consistency as consistency
 from ._verbs.differentiable import fresh_state as fresh_state

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from jaxev._arrays import HASTY
+from jaxev._reference import splitting, training
 from jaxev._reference.gaussian import Gaussian, Licence, Sample, fit_gaussian
 from jaxev._reference.mixture import Component, Mixture, Splits
-from jaxev._reference.splitting import split_component
-from jaxev._reference.training import trained, whitened, with_hyperparameters
 
 KEY = jax.random.key(0)
 
@@ -22,9 +22,7 @@ def log_densities(component, x):
     return np.asarray(jax.jit(jax.vmap(Component.log_density, (None, 0)))(component, x))
 
 
-@jax.jit
-def conditioned(component, sample):
-    return with_hyperparameters(component, whitened(component, sample))
+conditioned = jax.jit(training.with_hyperparameters, compiler_options=HASTY)
 
 
 def correlated(rng, d):
@@ -53,7 +51,7 @@ def test_a_flow_is_a_bijection_with_the_jacobian_that_it_states():
 def test_choosing_hyperparameters_leaves_the_gaussian_as_it_was():
     rng = np.random.default_rng(0)
     component, x = correlated(rng, 12), rng.normal(size=(20, 12))
-    found = log_densities(conditioned(component, sample_of(x, x**2)), x)
+    found = log_densities(conditioned(component, sample_of(x, x**2)).with_tails(-1), x)
     np.testing.assert_allclose(found, component.gaussian.log_density(x))
 
 
@@ -61,12 +59,13 @@ def test_a_mixture_is_normalised_and_draws_from_its_density():
     rng = np.random.default_rng(0)
     splits = Splits(np.array([0.3, 0]), np.array([2.0, 0]), np.array([0.4, 1]))
     split = Component.of(Gaussian.diagonal(np.zeros(2), np.ones(2)))._replace(splits=splits, log_weight=np.log(0.5))
-    mixture = jax.jit(lambda first: Mixture.of(first, 4).add(split))(bent(rng, 2))
+    first = bent(rng, 2).with_tails(-1)._replace(log_weight=np.log(0.5))
+    mixture = Mixture(np.array(2), jax.tree.map(lambda *parts: np.stack(parts), first, split, split))
     axis, spacing = np.linspace(-20, 20, 400, retstep=True)
     grid = np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 2)
     masses = np.exp(jax.jit(Mixture.log_density)(mixture, grid)) * spacing**2
     assert masses.sum() == pytest.approx(1, abs=1e-3)
-    waves = np.sin(np.asarray(jax.jit(lambda: mixture.draws(KEY, 10_000))()))
+    waves = np.sin(np.asarray(jax.jit(lambda: jax.device_put(mixture).draws(KEY, 10_000)[0])()))
     np.testing.assert_array_less(abs(waves.mean(0) - masses @ np.sin(grid)), 4 * waves.std(0) / 100)
 
 
@@ -112,18 +111,36 @@ def test_training_learns_a_funnel():
     sample = sample_of(x[:1000], score[:1000])
     before = conditioned(Component.of(Gaussian.diagonal(np.zeros(d), x.std(0))), sample)
     assert before.flow.selector[0, 0] == 1
-    after = jax.lax.scan(lambda old, key: (trained(old, sample, sample, key), None), before, jax.random.split(KEY, 3))[
-        0
-    ]
-    left = [np.var((log_p - log_densities(component, x))[1000:]) for component in (before, after)]
+
+    @jax.jit
+    def stage(start, state):
+        x, log_q = training.probes(start, state, KEY, 256)
+        log_p, score = jax.vmap(jax.value_and_grad(log_density))(x)
+        return training.advanced(start, state, jax.device_put(sample), sample_of(x, score), log_p - log_q, KEY)
+
+    after = before
+    for _ in range(2):
+        state = training.begun(after, sample.weight)
+        while state.going:
+            state = stage(after, state)
+        after = jax.jit(training.better)(after, state, sample, np.ones(1000))
+    left = [np.var((log_p - log_densities(component.with_tails(-1), x))[1000:]) for component in (before, after)]
     assert left[1] < left[0] / 20
 
 
-def test_two_wells_and_a_spike_are_split_and_a_skew_is_not():
-    rng, count = np.random.default_rng(0), 256
-    second, z = rng.random(count) < 0.3, rng.normal(size=count)
-    x = np.column_stack([z + 10 * second, np.where(second, 1 + z, 1e-6 * z), np.log(rng.exponential(size=count)), z])
-    component = jax.jit(split_component)(x)
-    np.testing.assert_allclose(component.splits.share, [second.mean(), second.mean(), 0, 0], atol=1 / count)
-    assert component.gaussian.scale[1] == pytest.approx(1e-6 * z[~second].std(), rel=0.01)
-    assert special.expit(component.branch_log_odds(x[second][0]))[:2] == pytest.approx(1)
+@pytest.mark.parametrize("separable", [True, False])
+def test_a_mode_becomes_branches_if_its_coordinates_move_by_themselves(separable):
+    first = Gaussian.diagonal(np.zeros(3), np.ones(3))
+    mode = Gaussian.diagonal(np.array([10.0, 0, 0]), np.array([1, 1e-6, 1]))
+
+    @jax.jit(compiler_options=HASTY)
+    def split(z):
+        x, moved = splitting.pairs(Component.of(first), mode, z)
+        own, other = (jax.scipy.stats.norm.logpdf(x, each.mean, each.scale) for each in (first, mode))
+        apart, together = jnp.logaddexp(own, other - 1).sum(1), jnp.logaddexp(own.sum(1), other.sum(1))
+        return splitting.with_splits(Component.of(first), mode, moved, apart if separable else together)
+
+    component, sound = split(np.random.default_rng(0).normal(size=(64, 3)))
+    assert sound == separable
+    if separable:
+        np.testing.assert_allclose(component.splits.share, special.expit([-1, -1, -np.inf]), atol=1e-4)

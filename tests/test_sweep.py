@@ -9,10 +9,10 @@ from scipy import special
 
 import jaxev
 from jaxev._arrays import on_host, update
+from jaxev._engine.kernels import KERNELS
 from jaxev._model.traced import TracedModel
 from jaxev._tempering import sweep
 from jaxev._tempering.flow import Coefficients
-from jaxev._tempering.kernels import KERNELS
 from jaxev._tempering.seams import cross_seams
 from jaxev._tempering.state import BLOCK, Chains, Goal, Plan, new_run
 

@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.stats import norm
-from scipy import integrate, special, stats
+from scipy import integrate, signal, special, stats
 
 from jaxev._benchmark.awkward import round_peaks
 from jaxev._benchmark.generators import random_effects
@@ -87,6 +88,54 @@ def ring_on_a_ring() -> Problem:
     return Problem(Model({"x": dist.Uniform(-2.0, 2.0).expand([2])}, log_like), math.log(2 / 16))
 
 
+def needle_period(instance: int = 0) -> Problem:
+    """A sinusoid seen 40 times in two thousand cycles. Its period's peak spans a millionth of the prior."""
+    rng = np.random.default_rng(instance)
+    times = rng.uniform(0, 3000, 40)
+    y = 2 * np.sin(math.tau * (times / 1.3719 + rng.random())) + rng.normal(size=len(times))
+
+    def log_like(parameters: dict[str, Array]) -> Array:
+        phases, (a, b) = math.tau * times / parameters["period"], parameters["amplitudes"]
+        return norm.logpdf(y, a * jnp.cos(phases) + b * jnp.sin(phases)).sum()
+
+    # At each frequency the amplitudes integrate in closed form.
+    frequencies, spacing = np.linspace(1e-3, 2, 200_000, retstep=True)
+    waves = np.exp(1j * math.tau * np.outer(frequencies, times))
+    design = np.stack([waves.real, waves.imag], axis=1)
+    precision, pull = design @ design.swapaxes(1, 2) + np.eye(2) / 4, design @ y
+    gains = (
+        np.sum(pull * np.linalg.solve(precision, pull[..., None])[..., 0], axis=1) - np.linalg.slogdet(4 * precision)[1]
+    )
+    truth = special.logsumexp(gains / 2, b=spacing / frequencies / math.log(2000)) + stats.norm.logpdf(y).sum()
+    return Problem(
+        Model({"period": dist.LogUniform(0.5, 1e3), "amplitudes": dist.Normal(0, 2).expand([2])}, log_like), truth
+    )
+
+
+def latent_series(count: int = 60, instance: int = 0) -> Problem:
+    """An autoregression seen in noise, with its shocks as parameters."""
+    rng = np.random.default_rng(instance)
+    y = signal.lfilter([0.5], [1, -0.85], rng.normal(size=count)) + 0.4 * rng.normal(size=count)
+
+    def log_like(parameters: dict[str, Array]) -> Array:
+        shocks = parameters["size"] * parameters["shocks"]
+        path = jax.lax.scan(lambda last, shock: (parameters["memory"] * last + shock,) * 2, jnp.zeros(()), shocks)[1]
+        return norm.logpdf(y, path, parameters["noise"]).sum()
+
+    # The Kalman filter, at the midpoints of a grid that holds all the mass.
+    axis = (np.arange(60) + 0.5) / 60
+    memory, size, noise = np.meshgrid(2 * axis - 1, 1.5 * axis, 1.5 * axis)
+    total, mean, variance = stats.halfnorm.logpdf(size) + stats.halfnorm.logpdf(noise), 0, 0
+    for datum in y:
+        mean, variance = memory * mean, memory**2 * variance + size**2
+        gain = variance / (variance + noise**2)
+        total -= ((datum - mean) ** 2 * gain / variance + np.log(math.tau * variance / gain)) / 2
+        mean, variance = mean + gain * (datum - mean), variance * (1 - gain)
+    prior = {"memory": dist.Uniform(-1, 1), "size": dist.HalfNormal(1), "noise": dist.HalfNormal(1)}
+    model = Model(prior | {"shocks": dist.Normal().expand([count])}, log_like)
+    return Problem(model, special.logsumexp(total, b=1.5**2 / total.size))
+
+
 LARGE_PROBLEMS: dict[str, Callable[[], Problem]] = {
     "many_well32": partial(many_well, 32),
     "horseshoe50": partial(horseshoe, 50),
@@ -96,4 +145,6 @@ LARGE_PROBLEMS: dict[str, Callable[[], Problem]] = {
     "hundred_peaks100": partial(equal_peaks, 100, 100),
     "spikes_and_slabs8": partial(spikes_and_slabs, 8, 1e-3),
     "ring_on_a_ring": ring_on_a_ring,
+    "needle_period": needle_period,
+    "latent_series": latent_series,
 }

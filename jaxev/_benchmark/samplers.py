@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from jaxev._benchmark.rivals import packages
 from jaxev._benchmark.rivals.nested_slice import nested_slice
 from jaxev._benchmark.rivals.smc import tempered_smc
+from jaxev._engine.kernels import KERNELS
 from jaxev._extras import require
 from jaxev._model.flat import Flat
 from jaxev._model.model import Model
-from jaxev._tempering.kernels import KERNELS
 from jaxev._tempering.options import Options
 from jaxev._verbs.evidence import evidence
 from jaxev.errors import InputError

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxev._arrays import update
@@ -9,7 +10,7 @@ from jaxev._engine import mbar
 from jaxev._engine.adaptation import mismatch
 from jaxev._engine.compiling import step
 from jaxev._engine.rounds import stale_share
-from jaxev._engine.state import POPULATIONS, Assessment, Check, Run, select
+from jaxev._engine.state import Assessment, Check, Run, Start, select
 from jaxev._engine.sweep import BLOCK
 from jaxev._statistics import standard_error
 
@@ -22,42 +23,62 @@ FEWEST_SWEEPS = 32  # in a shorter round the ladders' estimates are skewed, and 
 FITTING_SWEEPS = 64  # give a fit all the samples that it can use
 PATIENCE = 24  # sweeps for each rung, after which states that have made no round trip count as stuck
 LONGEST_SHORTFALL = 6  # a round that needs more than this many times its sweeps repays a new fit
-WORTH_REFITTING = 0.3  # the variance of the log weights
+WORTH_REFITTING, TOO_POOR_FOR_SHORTCUT, AWKWARD = 0.3, 0.6, 2.0  # the variance of the log weights
+INCURABLE = np.isin(np.arange(len(Check)), [Check.NO_SUPPORT, Check.NO_ROOM])
+SUSPICIOUS = np.isin(np.arange(len(Check)), [Check.DISAGREEMENT, Check.TAIL, Check.LATE_MODES])
 
 
 @step
-def assess(run: Run, _: Array) -> Run:
-    sweeps = run.round.sums.sweeps
-    new = update(run.assessment, sweeps=sweeps)._replace(**_estimates(run, run.round.sums))
-    failed = _failed_checks(run, new)
-    misfit = mismatch(run.samples.log_weight, jnp.arange(len(run.samples.age))[:, None] < sweeps)
+def assess(run: Run) -> Run:
+    sweeps, settings = run.round.sums.sweeps, run.settings
+    new = run.assessment._replace(sweeps=sweeps, **_estimates(run, run.round.sums))
+    misfit = ~settings.textbook * mismatch(run.samples.log_weight, jnp.arange(len(run.samples.age))[:, None] < sweeps)
+    unseen = run.fitting.steered * run.fitting.unseen.sum()
+    failed = _failed_checks(run, new, unseen, run.fitting.steered & ((misfit > AWKWARD) | run.reference.has_flows))
 
     # Fitting goes on for as long as it helps, because a poor reference hides its own mistakes.
     helping = (misfit > WORTH_REFITTING) & ((misfit < 0.75 * run.fitting.before) | (run.round.number < 3))
-    improving = helping | (run.reference.has_flows & (sweeps < FITTING_SWEEPS))
-    # More work cannot enlarge the support.
-    done = ~improving & ~failed.at[Check.NO_SUPPORT].set(False).any() & (sweeps >= FEWEST_SWEEPS)
+    improving = helping | ((run.reference.has_flows | _has_postponed(run)) & (sweeps < FITTING_SWEEPS))
+    hopeless = failed[Check.GAP] & (settings.rungs > 0) & (run.round.number > 1)
+    done = ~improving & ~(failed & ~INCURABLE).any() & (sweeps >= FEWEST_SWEEPS) | hopeless & ~improving
 
-    stuck = failed[Check.ROUND_TRIPS] & (sweeps > PATIENCE * run.ladder.rungs)
-    suspect = stuck | failed[jnp.array([Check.DISAGREEMENT, Check.TAIL, Check.PRIOR_LEG, Check.LATE_MODES])].any()
-    too_few = jnp.minimum(run.goal.effective_samples / effective_samples(run, new), 3)
-    shortfall = 1.1 * jnp.maximum((standard_error(new.log_z) / run.goal.error) ** 2, too_few)
-    refitting = ~done & (
-        improving | suspect | failed[Check.DRIFT] | failed[Check.GAP] | ~(shortfall < LONGEST_SHORTFALL)
+    stuck = (stale_share(run, run.round.lifetime) > STALE_SHARE) & (
+        sweeps > jnp.maximum(PATIENCE, 4 * run.ladder.rungs) * run.ladder.rungs
     )
+    suspect = (stuck | (failed & SUSPICIOUS).any()) & ~improving
+    too_few = jnp.minimum(run.goal.effective_samples / effective_samples(run, new), 3)
+    shortfall = 1.1 * jnp.maximum(
+        standard_error(new.log_z) ** 2 / jnp.maximum(run.goal.error**2 - unseen**2, 0), too_few
+    )
+    troubled = suspect | failed[Check.DRIFT] | failed[Check.GAP] | failed[Check.LATE_MODES]
+    refitting = ~done & (improving | troubled | ~(shortfall < LONGEST_SHORTFALL))
+    lost = failed[Check.PRIOR_LEG] & ~refitting & ~done
+    again = lost | (settings.expensive & (suspect | (misfit > TOO_POOR_FOR_SHORTCUT)))
 
     longer = sweeps * jnp.clip(jnp.nan_to_num(shortfall), jnp.where(failed[Check.ROUND_TRIPS], 2, 1.25), 4)
     longer = jnp.maximum(BLOCK * jnp.ceil(longer / BLOCK), FEWEST_SWEEPS)
     next_round = jnp.where(improving & (sweeps >= FITTING_SWEEPS), sweeps, 2 * sweeps)
-    return update(
-        run,
-        assessment=update(new, failed=failed, done=done),
-        round=update(
-            run.round, begun=~refitting, planned=jnp.where(done, sweeps, jnp.where(refitting, next_round, longer))
+    # The first search waits for a round, by which time the reference says better what is new.
+    searching = (suspect | run.search.finding | (run.search.passes == 0)) & ~done & ~settings.textbook
+    return run._replace(
+        start=jnp.where(again, Start.AGAIN, run.start),
+        annealing=run.annealing._replace(attempt=run.annealing.attempt + lost),
+        assessment=new._replace(log_z=_with_error(new.log_z, unseen), failed=failed, done=done & ~again),
+        round=run.round._replace(
+            begun=~refitting, planned=jnp.where(done, sweeps, jnp.where(refitting, next_round, longer))
         ),
-        fitting=select(refitting, update(run.fitting, due=True, before=misfit), run.fitting),
-        search=update(run.search, planned=run.search.passes + (suspect & ~done)),
+        fitting=select(refitting & ~settings.textbook, update(run.fitting, due=True, before=misfit), run.fitting),
+        search=run.search._replace(planned=run.search.passes + searching, log_z=new.log_z.mean()),
     )
+
+
+def _with_error(values: Array, more: Array) -> Array:
+    """Spread out, so that their standard error has this much added in quadrature."""
+    return values.mean() + (values - values.mean()) * jnp.hypot(1, more / (standard_error(values) + 1e-30))
+
+
+def _has_postponed(run: Run) -> Array:
+    return run.search.postponed.max() > -jnp.inf
 
 
 def _estimates(run: Run, sums: mbar.Sums) -> dict[str, Array]:
@@ -78,22 +99,25 @@ def effective_samples(run: Run, estimate: Assessment) -> Array:
     return jnp.where(variance < 1e-9, kept, jnp.minimum(kept, variance / standard_error(estimate.mean_log_like) ** 2))
 
 
-def _failed_checks(run: Run, estimate: Assessment) -> Array:
-    error, leg, (_, ladders, d) = standard_error(estimate.log_z), run.annealing, run.chains.point.x.shape
+def _failed_checks(run: Run, estimate: Assessment, unseen: Array, awkward: Array) -> Array:
+    error, leg = standard_error(estimate.log_z), run.annealing
     failed = {
         Check.NO_SUPPORT: estimate.failed[Check.NO_SUPPORT],
-        Check.ERROR: ~(error <= run.goal.error),
+        Check.ERROR: ~(jnp.hypot(error, unseen) <= run.goal.error),
         Check.SAMPLES: ~(effective_samples(run, estimate) >= run.goal.effective_samples),
         Check.GAP: run.round.sums.rejection_rates.max() > WIDEST_GAP,
-        Check.ROUND_TRIPS: stale_share(run) > STALE_SHARE,
+        # Where the reference is poor, chains need two round trips to find what it misses.
+        Check.ROUND_TRIPS: stale_share(run, jnp.where(awkward, run.round.sums.sweeps / 2, run.round.lifetime))
+        > STALE_SHARE,
         Check.DRIFT: _drifts(run),
         Check.DISAGREEMENT: _odd_ladder(run, estimate.log_z),
         Check.TAIL: _thin_tail(run),
         # An unconverged leg usually reads low, so only a high one counts. Its variance is a lower limit, and
         # fitting the metric to the population that it moves adds a bias of up to d / N at each step.
         Check.PRIOR_LEG: leg.log_z - estimate.log_z.mean()
-        > 0.3 + leg.steps * d / (POPULATIONS * ladders) + 4 * jnp.sqrt(4 * leg.variance + error**2),
-        Check.LATE_MODES: run.search.finding,
+        > 0.3 + leg.steps * run.dimension / run.batch + 4 * jnp.sqrt(4 * leg.variance + error**2),
+        Check.LATE_MODES: run.search.finding | _has_postponed(run),
+        Check.NO_ROOM: run.search.full,
     }
     return jnp.stack([failed[check] for check in Check])
 

@@ -1,40 +1,62 @@
-"""The compiled programs of a run."""
+"""The compiled programs of a run, and the loops between them.
+
+The model is compiled into two programs only: the sweep, and `points.evaluate`. All the others are shared by every model
+of one dimension. The host calls them in turn; in a caller's trace, the same calls build one program.
+"""
 
 import functools
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
-from jaxev._arrays import COMPILER_OPTIONS
-from jaxev._engine.state import Run
+from jaxev._arrays import COMPILER_OPTIONS, HASTY
+from jaxev._engine.state import Run, Tree
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+OPTIMISED = COMPILER_OPTIONS | {"xla_backend_optimization_level": 1}  # as quick as the default, and compiled sooner
+SMALL = 64  # dimensions, up to which optimising the bookkeeping takes far longer on a CPU than running it
 
-def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+
+def is_traced(*trees: object) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def compiled(function: Callable[Arguments, Result], hasty: bool = False) -> Callable[Arguments, Result]:
     """`jit` with our options, which only an outermost program may have."""
-    jitted = jax.jit(function, compiler_options=COMPILER_OPTIONS)
+    outermost, inner = jax.jit(function, compiler_options=HASTY if hasty else OPTIMISED), jax.jit(function)
 
     @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args))
-        return (function if traced else jitted)(*args, **kwargs)
+        return (inner if is_traced(args) else outermost)(*args, **kwargs)
 
     return call
 
 
-def step(function: Callable[Concatenate[Run, Array, Arguments], Run]) -> Callable[Concatenate[Run, Arguments], Run]:
-    """A function of a run and a fresh key, compiled so that the arrays that it leaves alone are not copied."""
+def bookkeeping(
+    function: Callable[Concatenate[Run, Arguments], Result],
+) -> Callable[Concatenate[Run, Arguments], Result]:
+    """A function of a run that does little work."""
+    versions = compiled(function), compiled(function, hasty=True)
 
-    @compiled
+    def call(run: Run, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return versions[run.dimension <= SMALL and jax.default_backend() == "cpu"](run, *args, **kwargs)
+
+    return call
+
+
+def step(function: Callable[Concatenate[Run, Arguments], Run]) -> Callable[Concatenate[Run, Arguments], Run]:
+    """Bookkeeping that changes a run. Each array keeps its shape and type, and those left alone are not copied."""
+
+    @bookkeeping
     @functools.wraps(function)
-    def changes(run: Run, *args: Arguments.args, **kwargs: Arguments.kwargs) -> list[Array | None]:
-        keys = jax.random.split(run.keys[0], len(run.keys) + 1)
-        after = function(run, keys[0], *args, **kwargs)._replace(keys=keys[1:])
-        return [None if new is old else new for new, old in zip(*map(jax.tree.leaves, (after, run)), strict=True)]
+    def changes(run: Run, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> list[Array | None]:
+        pairs = zip(jax.tree.leaves(function(run, *args, **kwargs)), jax.tree.leaves(run), strict=True)
+        return [None if new is old else jnp.broadcast_to(jnp.asarray(new, old.dtype), old.shape) for new, old in pairs]
 
     def call(run: Run, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Run:
         leaves, structure = jax.tree.flatten(run)
@@ -42,3 +64,19 @@ def step(function: Callable[Concatenate[Run, Array, Arguments], Run]) -> Callabl
         return jax.tree.unflatten(structure, [old if new is None else new for new, old in changed])
 
     return call
+
+
+def iterate(going: Callable[[Tree], Array], advance: Callable[[Tree], Tree], state: Tree) -> Tree:
+    """`while_loop`, except that the host runs it and so compiles nothing more."""
+    if is_traced(state):
+        return jax.lax.while_loop(going, advance, state)
+    while going(state):
+        state = advance(state)
+    return state
+
+
+def when(condition: Array, change: Callable[[Tree], Tree], state: Tree) -> Tree:
+    """Likewise `cond`."""
+    if is_traced(condition):
+        return jax.lax.cond(condition, change, lambda state: state, state)
+    return change(state) if condition else state

@@ -1,74 +1,118 @@
 """The algorithm: the first phase that is needed takes one step, until the run is done."""
 
-from collections.abc import Callable, Iterator
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxev._engine import adaptation, annealing, assessment, candidates, rounds, search
-from jaxev._engine.compiling import compiled
+from jaxev._engine import (
+    adaptation,
+    annealing,
+    assessment,
+    blank,
+    candidates,
+    faults,
+    flows,
+    ordering,
+    rounds,
+    seams,
+    search,
+    shortcut,
+    warm,
+)
+from jaxev._engine.compiling import bookkeeping
+from jaxev._engine.kernels import KERNELS, Kernel
+from jaxev._engine.moves import Method
 from jaxev._engine.state import Run
 from jaxev._model.target import Target
 from jaxev._reference.mixture import Shape
 
 
+class Setup(NamedTuple):
+    """What a step needs besides the run."""
+
+    target: Target
+    method: Method
+    shape: Shape = Shape()
+
+    @staticmethod
+    def of(target: Target, kernel: Kernel | None = None, textbook: bool = False) -> "Setup":
+        # The built-in move needs a reference that is near the rung's density, as the prior's is not.
+        usual = KERNELS["hmc" if target.differentiable else "random_walk"] if textbook else None
+        return Setup(target, Method(target.differentiable, kernel or usual, textbook))
+
+
 class Phase(NamedTuple):
     name: str
     is_needed: Callable[[Run], Array]
-    step: Callable[[Run, Target, Shape], Run]
+    step: Callable[[Run, Setup], Run]
+
+
+def _sample(run: Run, setup: Setup) -> Run:
+    run = rounds.sample(run, *setup)
+    return seams.cross(run, setup.target, setup.shape) if setup.target.periodic else run
 
 
 PHASES = (
-    Phase("draw", annealing.needs_draws, annealing.draw),
-    Phase("anneal", annealing.is_annealing, annealing.anneal),
-    Phase("refit", adaptation.needs_refit, lambda run, _, shape: adaptation.refit(run, shape)),
-    Phase("split", adaptation.needs_splits, adaptation.split),
-    Phase("train", adaptation.needs_training, adaptation.train),
-    Phase("examine", candidates.are_open, candidates.examine),
-    Phase("search", search.is_planned, search.search),
-    Phase("begin", lambda run: ~run.round.begun, lambda run, *_: rounds.begin(run)),
-    Phase("sample", rounds.needs_sweeps, rounds.sample),
-    Phase("assess", lambda _: jnp.array(True), lambda run, *_: assessment.assess(run)),
+    Phase("fault", faults.is_found, lambda run, setup: faults.examine(run, setup.target)),
+    Phase("forget", blank.must_forget, lambda run, _: blank.forgotten(run)),
+    # The first samples of the posterior.
+    Phase("warm", warm.is_warm, lambda run, setup: warm.resample(run, setup.target, setup.shape)),
+    Phase("draw", annealing.needs_draws, lambda run, setup: annealing.draw(run, setup.target)),
+    Phase("shortcut", shortcut.is_wanted, lambda run, setup: shortcut.take(run, setup.target, setup.shape)),
+    Phase("anneal", annealing.is_annealing, lambda run, setup: annealing.anneal(run, setup.target, setup.method)),
+    Phase("order", ordering.is_untested, lambda run, setup: ordering.test(run, setup.target)),
+    # A reference that fits them, and covers any mass that they miss.
+    Phase("refit", adaptation.needs_refit, lambda run, setup: adaptation.refit(run, setup.shape)),
+    Phase("examine", candidates.are_open, lambda run, setup: candidates.examine(run, setup.target, setup.shape)),
+    Phase("search", search.is_planned, lambda run, setup: search.search(run, setup.target, setup.shape)),
+    Phase("train", flows.need_training, lambda run, setup: flows.train(run, setup.target, setup.shape)),
+    # A round of the ladder, whose assessment may send the run back to any of the above.
+    Phase("begin", rounds.needs_beginning, lambda run, _: rounds.begin(run)),
+    Phase("sample", rounds.needs_sweeps, _sample),
+    Phase("assess", lambda _: jnp.array(True), lambda run, _: assessment.assess(run)),
 )
-DONE = len(PHASES)
 
 
-@compiled
-def _status(run: Run) -> Array:
-    """The next phase, and the shape of the reference. This is all that the host reads between steps."""
-    needed = jnp.stack([phase.is_needed(run) for phase in PHASES])
-    index, reference = jnp.where(run.assessment.done, DONE, jnp.argmax(needed)), run.reference
-    return jnp.stack([index, reference.size > 1, reference.has_splits, reference.has_flows])
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Schedule:
+    phases: tuple[Phase, ...]
 
 
-def steps(run: Run, target: Target) -> Iterator[tuple[Phase, Run]]:
+@bookkeeping
+def _status(run: Run, schedule: _Schedule) -> tuple[Array, Array]:
+    """The next phase and the shape of the reference, which is all that the host reads between steps; and new keys."""
+    needed = jnp.stack([phase.is_needed(run) for phase in schedule.phases])
+    index, reference = jnp.where(run.assessment.done | run.fault.confirmed, -1, jnp.argmax(needed)), run.reference
+    keys = jax.random.split(run.keys[0], len(run.keys))
+    return jnp.stack([index, reference.size > 1, reference.has_splits, reference.has_flows]), keys
+
+
+def steps(run: Run, setup: Setup, phases: Sequence[Phase] = PHASES) -> Iterator[tuple[Phase, Run]]:
     """The run after each step, driven from the host."""
-    target = jax.device_put(target)
+    setup, schedule = jax.device_put(setup), _Schedule(tuple(phases))
     while True:
-        index, *uses = _status(run).tolist()
-        if index == DONE:
+        status, keys = _status(run, schedule)
+        index, *uses = status.tolist()
+        if index < 0:
             return
-        run = PHASES[index].step(run, target, Shape(*map(bool, uses)))
-        yield PHASES[index], run
+        run = phases[index].step(run._replace(keys=keys), setup._replace(shape=Shape(*map(bool, uses))))
+        yield phases[index], run
 
 
-def complete(run: Run, target: Target, max_evaluations: Array) -> Run:
-    """The same steps as pure JAX."""
+def complete(run: Run, setup: Setup, max_evaluations: Array, phases: Sequence[Phase] = PHASES) -> Run:
+    """The same steps as pure JAX. Under `vmap` every phase would run at every step, so map it one run at a time."""
+    schedule = _Schedule(tuple(phases))
 
-    def next_phase(run: Run) -> Array:
-        return jnp.where(run.evaluations < max_evaluations, _status(run)[0], DONE)
+    def with_status(run: Run) -> tuple[Array, Run]:
+        status, keys = _status(run, schedule)
+        return jnp.where(run.evaluations < max_evaluations, status[0], -1), run._replace(keys=keys)
 
-    def repeated(index: int, run: Run) -> Run:
-        return jax.lax.while_loop(
-            lambda run: next_phase(run) == index, lambda run: PHASES[index].step(run, target, Shape()), run
-        )
+    def advance(carry: tuple[Array, Run]) -> tuple[Array, Run]:
+        return with_status(jax.lax.switch(carry[0], [phase.step for phase in phases], carry[1], setup))
 
-    def one_pass(run: Run) -> Run:
-        # A loop for each phase, not one switch: under vmap a switch would run every phase at every step.
-        for index in range(len(PHASES)):
-            run = repeated(index, run)
-        return run
-
-    return jax.lax.while_loop(lambda run: next_phase(run) != DONE, one_pass, run)
+    return jax.lax.while_loop(lambda carry: carry[0] >= 0, advance, with_status(run))[1]

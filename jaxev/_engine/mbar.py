@@ -9,7 +9,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+
+REACH = 1024.0  # of a bisection, about the median
+ZERO = -1e20  # a log weight below this comes from a zero likelihood
 
 
 class Sums(NamedTuple):
@@ -20,22 +24,37 @@ class Sums(NamedTuple):
     residual: Array  # (ladders, rungs)
     log_like: Array  # (2, ladders): at β = 1, the first two powers about a typical value
     rejections: Array  # (2, rungs - 1): of swaps with the rung above, and the swaps counted
+    integrand: Array  # (2, rungs): the log weights where L is not zero, and their number
 
     @staticmethod
     def empty(rungs: int, ladders: int) -> "Sums":
-        return Sums(*map(jnp.zeros, [(), (rungs, rungs), (ladders, rungs), (2, ladders), (2, rungs - 1)]))
+        return Sums(*map(jnp.zeros, [(), (rungs, rungs), (ladders, rungs), (2, ladders), (2, rungs - 1), (2, rungs)]))
 
     @property
     def rejection_rates(self) -> Array:
         return self.rejections[0] / jnp.maximum(self.rejections[1], 1)
 
 
-def with_rung(sums: Sums, betas: Array, log_z: Array, rung: Array, log_weight: Array) -> Sums:
-    """Add one point of each ladder, from this rung. `log_z` is the guess."""
-    shares = jax.nn.softmax(jnp.where(betas == 0, 0, betas * log_weight[:, None]) - log_z)
-    return sums._replace(
-        curvature=sums.curvature + jnp.diag(shares.sum(0)) - shares.T @ shares,
-        residual=sums.residual + shares - (jnp.arange(len(betas)) == rung),
+def summed(betas: Array, log_z: Array, rungs: Array, log_weights: Array, log_like: Array) -> Sums:
+    """Of a block, whose log weights are shaped (sweeps, rungs, ladders). `log_z` is the guess at each rung."""
+    sweeps, room, ladders = log_weights.shape
+
+    def add(rung: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        shares = jax.nn.softmax(jnp.where(betas == 0, 0, betas * log_weights[:, rung, :, None]) - log_z)
+        curvature = jnp.diag(shares.sum((0, 1))) - jnp.einsum("tlj,tlk->jk", shares, shares)
+        return carry[0] + curvature, carry[1] + shares.sum(0) - sweeps * (np.arange(room) == rung)
+
+    curvature, residual = jax.lax.fori_loop(0, rungs, add, (jnp.zeros((room, room)), jnp.zeros((ladders, room))))
+    alive = (log_weights > ZERO) & (np.arange(room)[:, None] < rungs)
+    counted = alive[:, :-1] & alive[:, 1:]  # no spacing would help a zero likelihood
+    rejected = -jnp.expm1(jnp.minimum(jnp.diff(betas)[:, None] * -jnp.diff(log_weights, axis=1), 0))
+    return Sums(
+        jnp.array(sweeps, float),
+        curvature,
+        residual,
+        jnp.stack([log_like, log_like**2]).sum(1),
+        jnp.stack([jnp.where(counted, rejected, 0), counted]).sum((1, 3)),
+        jnp.stack([jnp.where(alive, log_weights, 0), alive]).sum((1, 3)),
     )
 
 
@@ -52,6 +71,11 @@ def recentred(sums: Sums, change: Array) -> Sums:
 
 
 def bridged(lower: Array, upper: Array, gap: Array | float = 1) -> Array:
-    """The rise in log Z over a gap in β, from the log weights on either side (Meng & Wong's geometric bridge)."""
-    rise = jax.nn.logsumexp(gap * lower / 2, b=1 / lower.size) - jax.nn.logsumexp(-gap * upper / 2, b=1 / upper.size)
-    return jnp.where(jnp.isfinite(rise), rise, gap * upper.mean())
+    """The rise in log Z over a gap in β, from the log weights on either side (Bennett 1976), by bisection."""
+    lower, upper = gap * jnp.fmax(lower, ZERO), gap * upper
+
+    def halve(index: Array, rise: Array) -> Array:
+        excess = jax.nn.sigmoid(lower - rise).mean() - jax.nn.sigmoid(rise - upper).mean()
+        return rise + jnp.sign(excess) * 0.5**index * REACH
+
+    return jax.lax.fori_loop(1, 20, halve, jnp.sort(upper.ravel())[upper.size // 2])

@@ -2,27 +2,30 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxev._arrays import update
 from jaxev._engine import mbar
-from jaxev._engine.adaptation import mismatch, pool
-from jaxev._engine.candidates import MOST_PASSES, NOTABLE_SHARE, UNDER_COVERED, with_next_candidate
-from jaxev._engine.compiling import compiled, step
-from jaxev._engine.points import point_at, points_at, prior_draws
-from jaxev._engine.state import POPULATIONS, Point, Run, rows, take
-from jaxev._model.chart import Chart
+from jaxev._engine.adaptation import WORTH_SHAPING, mismatch, pool
+from jaxev._engine.candidates import MOST_PASSES, NEGLIGIBLE_SHARE, NOTABLE_SHARE, NOVEL, UNDER_COVERED
+from jaxev._engine.compiling import bookkeeping, step
+from jaxev._engine.maximising import maximised
+from jaxev._engine.points import Count, evaluate, in_order, prior_draws
+from jaxev._engine.state import Candidates, Point, Run, take
 from jaxev._model.target import Target
-from jaxev._modes.maximise import Maxima, maximise_all
-from jaxev._reference.gaussian import Gaussian
+from jaxev._modes.maximise import Maxima
 from jaxev._reference.mixture import Shape
 
 LINES, CENTRAL_LINES = 32, 4
 WORST_COVERED = 16
 FAR_ABOVE = 3.0  # log Z, besides the log weights' usual spread, for a point that is no maximum
-LAUNCHING_STEPS, MOST_STEPS = 48, 80
+LAUNCHING_STEPS, MOST_STEPS = 24, 80
 PASSES_IF_SEVERAL = 4
 RUGGED = 40  # maxima of different heights, in one pass
+# In many dimensions nearly all draws lie in one shell, and modes nearer the centre or further out have tiny basins
+# there. So the draws' distances from the centre take these factors in turn.
+REACHES = np.array([1, 0.5, 1, 1.7, 1, 0.75, 1, 3])
 
 
 def is_planned(run: Run) -> Array:
@@ -31,152 +34,165 @@ def is_planned(run: Run) -> Array:
 
 def search(run: Run, target: Target, shape: Shape) -> Run:
     """One pass."""
-    x, log_density = _screen(run, target, shape)
-    screened = points_at(target, run.chart, jnp.ones(()), x)
-    starts = _starts(run, screened)
-    return _offered(run, screened, log_density, *_maximised(target, run.chart, run.annealing.metric, starts), shape)
+    draws = prior_draws(run, target, _size(run))
+    screened = evaluate(run, target, in_order(run, target, _screen(run, draws)))
+    run, maxima = maximised(run, target, _starts(run, screened), LAUNCHING_STEPS, MOST_STEPS)
+    return offer(_counted(run, maxima), target, shape, maxima, draws, _size(run))
 
 
-def _parts(run: Run) -> int:
-    """The screened points come in four parts of this many: prior draws, two of lines, and the reference's draws."""
+def least_basin(run: Run) -> Array:
+    """A mode whose basin holds this share of the prior would have been found nineteen times in twenty."""
+    return -jnp.expm1(np.log(0.05) / run.search.fair_starts)
+
+
+def _size(run: Run) -> int:
+    """A pass screens this many prior draws, and twice as many points on lines. Half as many are its starts."""
     return len(run.candidates.x)
 
 
-@compiled
-def _screen(run: Run, target: Target, shape: Shape) -> tuple[Array, Array]:
-    """Points to evaluate, and roughly the log density that the last part was drawn with."""
-    count, (_, ladders, d), reference = _parts(run), run.samples.point.x.shape, run.reference.pared(shape)
-    draw_key, shrink_key, line_key, origin_key, own_key, wide_key = jax.random.split(run.keys[1], 6)
-    draws = prior_draws(target, run.chart, draw_key, count)
-    low, centre, high = jnp.quantile(draws[:512], jnp.array([0.01, 0.5, 0.99]), axis=0)
-    # In many dimensions nearly all draws lie in the prior's outskirts, and modes seldom do.
-    draws = centre + (draws - centre) * jnp.minimum(0.4 + 0.8 * jax.random.uniform(shrink_key, (count, 1)), 1)
+def _extent(draws: Array) -> Array:
+    """The prior's 1st, 50th and 99th percentiles."""
+    some = jnp.sort(draws[:512], axis=0)
+    return some[(len(some) * np.array([0.01, 0.5, 0.99])).astype(int)]
+
+
+@bookkeeping
+def _screen(run: Run, draws: Array) -> Array:
+    (count, d), (low, centre, high) = draws.shape, _extent(draws)
+    draws = centre + (draws - centre) * jnp.minimum(
+        np.resize(REACHES, (count, 1)), jnp.where(run.edges.bounded, 1, jnp.inf)
+    )
 
     # Modes often differ in one parameter, as a period and its alias do, or mirror each other in the prior's centre,
     # and their basins can be far too small for random starts. So lines run along the axes, or through that centre.
-    lines, length = jnp.arange(LINES)[:, None, None], 2 * count // LINES
-    origins = _known_modes(run, origin_key, LINES)[:, None]
-    grid = ((jnp.arange(length) + jax.random.uniform(line_key, (LINES, 1))) / length)[..., None]
+    lines, length = np.arange(LINES)[:, None, None], 2 * count // LINES
+    chances = jax.random.uniform(run.keys[2], (2, LINES))
+    origins, grid = (
+        _known_modes(run, chances[0])[:, None],
+        ((np.arange(length) + chances[1, :, None]) / length)[..., None],
+    )
     reach = jnp.where(run.edges.bounded, 1.1, 2)
-    axis = (run.search.passes * (LINES - CENTRAL_LINES) + lines) % d == jnp.arange(d)
+    axis = (run.search.passes * (LINES - CENTRAL_LINES) + lines) % d == np.arange(d)
     along_axes = jnp.where(axis, centre + reach * (low + grid * (high - low) - centre), origins)
     # The centre is known only as well as the draws fix it, which would be too roughly for a narrow basin.
     centre = jnp.where(abs(centre) < (high - low) / 24, 0, centre)
     on_lines = jnp.where(lines >= LINES - CENTRAL_LINES, centre + (5 * grid - 2.5) * (origins - centre), along_axes)
-
-    # A peak may stand on a base that has no maximum of its own. So half the reference's draws are spread ever wider.
-    own = reference.draws(own_key, count)
-    log_q, labels = reference.labelled(own, jnp.full(count, 0.5))
-    means = run.reference.components.gaussian.mean[labels]
-    widest = jnp.mean(jnp.log((high - low) / 4 / (abs(own - means) + 1e-300)), axis=1)
-    log_spread = jnp.maximum(widest, 1) * jax.random.uniform(wide_key, (count,)) * (jnp.arange(count) >= count // 4)
-    widened = means + jnp.exp(log_spread)[:, None] * (own - means)
-    return jnp.concatenate([draws, on_lines.reshape(-1, d), widened]).reshape(
-        -1, POPULATIONS * ladders, d
-    ), log_q - d * log_spread
+    return jnp.concatenate([draws, on_lines.reshape(-1, d)])
 
 
-def _known_modes(run: Run, key: Array, count: int) -> Array:
+def _known_modes(run: Run, chances: Array) -> Array:
     """Half picked by weight, and half evenly."""
-    reference, chances = run.reference, jax.random.uniform(key, (count,))
-    labels = jnp.where(jnp.arange(count) % 2, (chances * reference.size).astype(int), reference.drawn_labels(chances))
-    # The first component may span several modes, so samples stand in for its mean.
-    samples = jnp.resize(run.samples.point.x[:POPULATIONS], (count, len(run.edges.bounded)))
-    return jnp.where((labels == 0)[:, None], samples, reference.components.gaussian.mean[labels])
+    reference, count = run.reference, len(chances)
+    labels = jnp.where(np.arange(count) % 2, (chances * reference.size).astype(int), reference.drawn_labels(chances))
+    # If the first component fits badly it may span several modes, and samples stand in for its mean.
+    samples = run.annealing.particles[np.arange(count) * 37 % run.batch]
+    spanning = (labels == 0) & (run.fitting.after > WORTH_SHAPING)
+    return jnp.where(spanning[:, None], samples, reference.components.gaussian.mean[labels])
 
 
-@compiled
+@bookkeeping
 def _starts(run: Run, screened: Point) -> Array:
     """The likeliest to find something first."""
-    count, screened, d = _parts(run), rows(screened), len(run.edges.bounded)
-    draws, on_lines = take(screened, slice(count)), take(screened, slice(count, 3 * count))
-    mode_key, mask_key = jax.random.split(run.keys[2])
+    count, d = _size(run), run.dimension
+    draws, on_lines = take(screened, slice(count)), take(screened, slice(count, None))
 
     heights, x = on_lines.log_target.reshape(LINES, -1), on_lines.x.reshape(LINES, -1, d)
     peak = (heights >= jnp.roll(heights, 1, axis=1)) & (heights > jnp.roll(heights, -1, axis=1))
     second = jnp.argsort(jnp.where(peak, -heights, jnp.inf), axis=1)[:, :2]
     peaks = jnp.take_along_axis(x, second[..., None], axis=1).reshape(-1, d)
 
-    # A gradient that aims at no known mode hints at another, and costs far less than a climb.
+    # A gradient that aims at no known mode hints at another, and costs far less than maximising.
     def best_aim(k: Array, best: Array) -> Array:
         gaussian = take(run.reference.components.gaussian, k)
         inward, uphill = -gaussian.whiten(draws.x), gaussian.mix(gaussian.scale * draws.score)
         return jnp.fmax(best, jnp.sum(inward * uphill, 1) / jnp.sqrt(jnp.sum(inward**2, 1) * jnp.sum(uphill**2, 1)))
 
     aim = jax.lax.fori_loop(0, run.reference.size, best_aim, jnp.full(count, -1.0, float))
-    strays = draws.x[jnp.argsort(jnp.where(draws.log_like > -jnp.inf, aim, jnp.inf))[: count // 32]]
+    strays = draws.x[jnp.argsort(jnp.where(draws.log_target > -jnp.inf, aim, jnp.inf))[: count // 32]]
 
     # Where a model is a sum of parts, such as planets or lines, a mode is often right in all but one of them.
-    redrawn = jax.random.uniform(mask_key, (count, d)) < jnp.linspace(0.1, 1.5, 15)[jnp.arange(count) % 15, None]
-    others = jnp.where(redrawn, draws.x, _known_modes(run, mode_key, count))
-    return jnp.concatenate([peaks[: count // 8], strays, others])[: count // 2]
+    chances = jax.random.uniform(run.keys[3], (count // 2, d + 1))
+    others = jnp.where(chances[:, 1:] < _redrawn(count // 2), draws.x[: count // 2], _known_modes(run, chances[:, 0]))
+    return jnp.concatenate([peaks[: count // 16], strays, others])[: count // 2]
 
 
-@compiled
-def _maximised(target: Target, chart: Chart, metric: Gaussian, starts: Array) -> tuple[Maxima, Array]:
-    def position(z: Array) -> Array:
-        return metric.mean + metric.scale * metric.mix(z)
-
-    def value_and_gradient(z: Array) -> tuple[Array, Array]:
-        point = point_at(target, chart, 1.0, position(z))
-        return point.log_target, metric.mix(metric.scale * point.score)
-
-    found, evaluations = maximise_all(
-        value_and_gradient, metric.whiten(starts), min(128, len(starts) // 2), LAUNCHING_STEPS, MOST_STEPS
-    )
-    return found._replace(x=position(found.x)), evaluations
+def _redrawn(count: int) -> np.ndarray:
+    """The share of each start's coordinates that come from a prior draw."""
+    return np.resize(np.minimum(np.linspace(0.1, 1.9, 15), 1), (count, 1))
 
 
 @step
-def _offered(
-    run: Run, _: Array, screened: Point, log_density: Array, maxima: Maxima, evaluations: Array, shape: Shape
-) -> Run:
-    count, reference, samples = _parts(run), run.reference.pared(shape), pool(run)
-    widened, used = take(rows(screened), slice(3 * count, None)), jnp.isfinite(samples.log_target)
+def _counted(run: Run, maxima: Maxima) -> Run:
+    count = _size(run)
+    others = maxima.value[min(2 * LINES, count // 16) + count // 32 :]
+    fair = (_redrawn(len(others))[:, 0] == 1) & (np.resize(REACHES, len(others)) == 1) & (others > -jnp.inf)
+    return run.charged(3 * count)._replace(search=run.search._replace(fair_starts=run.search.fair_starts + fair.sum()))
+
+
+def offer(run: Run, target: Target, shape: Shape, maxima: Maxima, draws: Array, count: int) -> Run:
+    """The candidates are the maxima, the samples of highest weight, and some of `count` draws around the reference."""
+    x, log_density = _widened(run, shape, maxima.x, draws, Count(count))
+    return _offered(run, shape, maxima, evaluate(run, target, x), log_density)
+
+
+@bookkeeping
+def _widened(run: Run, shape: Shape, peaks: Array, draws: Array, count: Count) -> tuple[Array, Array]:
+    """A peak may stand on a base that has no maximum of its own. So most of the reference's draws are spread out.
+
+    They follow the peaks in the first result. The second is roughly the log density that they were drawn with.
+    """
+    low, _, high = _extent(draws)
+    own, log_q, labels = run.reference.pared(shape).draws(run.keys[4], count.value)
+    means = run.reference.components.gaussian.mean[labels]
+    widest = jnp.mean(jnp.log((high - low) / 4 / (abs(own - means) + 1e-30)), axis=1)
+    log_spread = jnp.maximum(widest, 1) * np.linspace(-1 / 3, 1, count.value).clip(0)
+    return jnp.concatenate(
+        [peaks, means + jnp.exp(log_spread)[:, None] * (own - means)]
+    ), log_q - run.dimension * log_spread
+
+
+@step
+def _offered(run: Run, shape: Shape, maxima: Maxima, points: Point, log_density: Array) -> Run:
+    count, samples, widened = len(log_density), pool(run), take(points, slice(len(maxima.x), None))
+    used = jnp.isfinite(samples.log_target)
     x = jnp.concatenate([maxima.x, widened.x, samples.x])
     log_target = jnp.concatenate([maxima.value, widened.log_target, samples.log_target])
-    log_q = reference.log_density(x)
+    log_q = run.reference.pared(shape).log_density(x)
     peaks, drawn, sampled = jnp.split(log_target - log_q, [len(maxima.x), len(maxima.x) + count])
-    sampled = jnp.where(used, sampled, sampled[jnp.arange(len(sampled)) % used.sum()])
-    # Samples from a mode that a higher one has since eclipsed must not drag the estimate down.
+    ordered = jnp.sort(jnp.where(used, sampled, -jnp.inf))
+    middle = ordered[len(ordered) - used.sum() // 2]
     log_z = mbar.bridged(
-        jnp.nan_to_num(drawn[: count // 4], nan=-jnp.inf, neginf=-jnp.inf),
-        jnp.maximum(sampled, jnp.quantile(sampled, 0.1)),
+        jnp.fmin(drawn, widened.log_target - log_density)[: count // 4], sampled[np.arange(len(sampled)) % used.sum()]
     )
     variance = mismatch(sampled, used)
-    log_z = jnp.clip(log_z, jnp.median(sampled) - 3 - 3 * variance**0.5, jnp.median(sampled))
+    log_z = jnp.clip(log_z, middle - 3 - 3 * variance**0.5, middle)
 
-    stuck = jnp.argsort(-jnp.where(used, sampled, -jnp.inf))[:WORST_COVERED]
-    massive = (drawn > log_z + FAR_ABOVE + 2 * variance) & (
-        widened.log_target - log_density > log_z + jnp.log(NOTABLE_SHARE)
+    far_above = log_z + FAR_ABOVE + 2 * variance
+    notable = log_z + np.log(NOTABLE_SHARE)
+    massive = (drawn > far_above) & (widened.log_target - log_density > notable) & (widened.log_like > notable)
+    stuck = used & (sampled > far_above) & (sampled >= ordered[-WORST_COVERED])
+    # A peak holds at most its own L times the prior's whole mass.
+    high = points.log_like[: len(peaks)] > log_z + np.log(NEGLIGIBLE_SHARE)
+    open_ = jnp.concatenate([high & (peaks > log_z + UNDER_COVERED + jnp.minimum(variance / 2, 2)), massive, stuck])
+    first = np.repeat([2, 0, 1], [len(peaks), count, len(stuck)])
+    converged = jnp.pad(maxima.converged, (0, len(x) - len(peaks)))
+    chosen = jnp.lexsort((-log_target, -first, ~open_))[: _size(run)]
+    # Where there are two maxima there may be many, and where many are unexplained there may be a higher one yet.
+    several = _kinds(maxima, True) > 1
+    rugged = (_kinds(maxima, maxima.smooth & (peaks > log_z + NOVEL)) > RUGGED) & (run.search.passes > 0)
+    planned = jnp.maximum(run.search.planned, jnp.where(rugged, MOST_PASSES, several * PASSES_IF_SEVERAL))
+    return run.charged(len(points.x))._replace(
+        search=update(
+            run.search, passes=run.search.passes + 1, planned=planned, finding=False, postponed=-jnp.inf, log_z=log_z
+        ),
+        candidates=Candidates(
+            x[chosen], log_target[chosen], log_q[chosen], open_[chosen], converged[chosen], jnp.zeros((), int)
+        ),
     )
-    wide = jnp.argsort(-jnp.where(massive, widened.log_target, -jnp.inf))[: count // 2 - WORST_COVERED]
-    chosen = jnp.concatenate([jnp.arange(len(maxima.x)), len(maxima.x) + wide, len(maxima.x) + count + stuck])
-    open_ = jnp.concatenate(
-        [
-            peaks > log_z + UNDER_COVERED + jnp.minimum(variance / 2, 2),
-            massive[wide],
-            sampled[stuck] > log_z + FAR_ABOVE + 2 * variance,
-        ]
-    )
-    heights = jnp.sort(jnp.where(maxima.converged, maxima.value, -jnp.inf))
-    kinds = jnp.sum(jnp.nan_to_num(jnp.diff(heights), posinf=0) > 0.05)
-    planned = jnp.where(kinds > RUGGED, MOST_PASSES, jnp.where(kinds > 0, PASSES_IF_SEVERAL, 1))
-    search = update(
-        run.search,
-        passes=run.search.passes + 1,
-        planned=jnp.maximum(run.search.planned, planned),
-        finding=False,
-        log_z=log_z,
-    )
-    candidates = update(
-        run.candidates, x=x[chosen], log_target=log_target[chosen], log_q=log_q[chosen], open=open_, dismissals=0
-    )
-    return with_next_candidate(
-        update(
-            run,
-            search=search,
-            candidates=candidates,
-            evaluations=run.evaluations + evaluations + screened.log_like.size,
-        )
+
+
+def _kinds(maxima: Maxima, counted: Array | bool) -> Array:
+    """The number of different heights."""
+    return jnp.sum(
+        jnp.diff(jnp.sort(jnp.where(maxima.converged & counted, maxima.value, -jnp.inf)), prepend=-jnp.inf) > 0.05
     )

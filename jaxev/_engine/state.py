@@ -9,18 +9,13 @@ from jax import Array
 
 from jaxev._engine.mbar import Sums
 from jaxev._model.chart import Chart, Edges
+from jaxev._model.order import Order
 from jaxev._reference.gaussian import Gaussian
-from jaxev._reference.mixture import Component, Mixture
+from jaxev._reference.mixture import Mixture
 
 Tree = TypeVar("Tree")
 
-LADDERS = 64  # independent, so the error has 63 degrees of freedom
-RUNGS = 8, 32  # the least and the most room for them, with β = 0; a run uses as many as it needs
 POPULATIONS = 4  # of particles while annealing, each as wide as a rung
-
-# The numbers that each of the large arrays may hold. So a large model has less room, between these limits.
-CHAIN_NUMBERS, SAMPLE_NUMBERS, MIXTURE_NUMBERS, CANDIDATE_NUMBERS = 2**23, 2**23, 2**21, 2**17
-SAMPLES, COMPONENTS, CANDIDATES = (1024, 8192), (2, 128), (256, 2048)
 
 
 class Check(enum.IntEnum):
@@ -36,6 +31,16 @@ class Check(enum.IntEnum):
     TAIL = 7
     PRIOR_LEG = 8
     LATE_MODES = 9
+    NO_ROOM = 10
+
+
+class Start(enum.IntEnum):
+    """How the run is to get its first samples of the posterior."""
+
+    ANNEALING = 0
+    AGAIN = 1  # by annealing, once it has forgotten what it knows
+    WARM = 2  # from the reference that it has
+    SHORTCUT = 3  # from a Gaussian at the maximum
 
 
 class Goal(NamedTuple):
@@ -43,25 +48,76 @@ class Goal(NamedTuple):
     effective_samples: Array
 
 
+class Settings(NamedTuple):
+    textbook: Array  # the prior is the reference
+    expensive: Array  # the run is on the shortcut
+    betas: Array  # the user's own, padded with ones
+    rungs: Array  # their number; zero if the engine chooses
+
+
+class Domain(NamedTuple):
+    """The coordinates, and the part of them that is sampled."""
+
+    chart: Chart
+    order: Order
+    depth: Array  # into the prior's tails; see `reach`
+
+
 class Point(NamedTuple):
     """The model at coordinates x."""
 
     x: Array
     log_prior: Array
-    log_like: Array  # -inf where it is not a number
-    score: Array  # of the posterior; while annealing, of the tempered one
+    log_like: Array
+    score: Array  # of the posterior; while annealing, of the tempered one. NaN if the model has no gradient
 
     @property
     def log_target(self) -> Array:
-        return self.log_prior + self.log_like
+        return self.tempered(1)
+
+    def tempered(self, power: Array | float) -> Array:
+        """log π·L^power, or -inf where that is not a number."""
+        value = self.log_prior + power * self.log_like
+        return jnp.where(value < jnp.inf, value, -jnp.inf)
+
+
+class Fault(NamedTuple):
+    """A point at which the model is NaN or +inf."""
+
+    found: Array
+    confirmed: Array  # as no harmless overflow
+    x: Array
+
+    def note(self, x: Array, log_like: Array) -> "Fault":
+        """A NaN comes first, since +inf may yet be excused."""
+        severity = 2 * jnp.isnan(log_like) + (log_like == jnp.inf)
+        return select(self.found, self, self._replace(found=severity.any(), x=x[jnp.argmax(severity)]))
 
 
 class Chains(NamedTuple):
-    """Shaped (rungs, ladders), or (ladders) for one rung."""
+    """Shaped (rungs, ladders), or (ladders) for one rung. As one array they take far less code to move about."""
 
-    point: Point
-    log_weight: Array  # log(πL / q), for the reference q
-    age: Array  # sweeps since this state was drawn at β = 0
+    values: Array
+
+    @staticmethod
+    def of(point: Point, log_weight: Array, age: Array) -> "Chains":
+        numbers = jnp.stack([point.log_prior, point.log_like, log_weight, age], axis=-1)
+        return Chains(jnp.concatenate([numbers, point.x, point.score], axis=-1))
+
+    @property
+    def point(self) -> Point:
+        d = self.values.shape[-1] // 2 - 2
+        return Point(self.values[..., 4 : 4 + d], self.values[..., 0], self.values[..., 1], self.values[..., 4 + d :])
+
+    @property
+    def log_weight(self) -> Array:
+        """log(πL / q), for the reference q."""
+        return self.values[..., 2]
+
+    @property
+    def age(self) -> Array:
+        """The sweeps since this state was drawn at β = 0."""
+        return self.values[..., 3]
 
 
 class Ladder(NamedTuple):
@@ -74,9 +130,11 @@ class Ladder(NamedTuple):
 class Annealing(NamedTuple):
     """The leg from the prior: a population tempered from β = 0 to 1 by sequential Monte Carlo."""
 
+    attempt: Array  # each after a failed check takes shorter steps
     draws: Array
     alive: Array  # draws with a likelihood above zero
     beta: Array
+    first_beta: Array
     steps: Array
     settled: Array  # steps taken at β = 1
     sweeps: Array  # in the next step
@@ -84,6 +142,7 @@ class Annealing(NamedTuple):
     log_z: Array
     variance: Array
     metric: Gaussian
+    particles: Array  # where they ended
 
 
 class Search(NamedTuple):
@@ -91,26 +150,31 @@ class Search(NamedTuple):
 
     passes: Array
     planned: Array
+    fair_starts: Array  # maximisations so far that began at a plain draw from the prior
     finding: Array  # the last pass found a mode
+    postponed: Array  # the log target at points of mass that a flow may yet cover; -inf for none
+    postponed_x: Array
+    full: Array  # the reference had no room for one
     log_z: Array  # roughly
 
 
 class Candidates(NamedTuple):
-    """Points that may deserve a component, and the Gaussian that is being fitted at one of them."""
+    """Points that may deserve a component."""
 
     x: Array
     log_target: Array
     log_q: Array
     open: Array
-    trial: Gaussian
-    iterations: Array
-    dismissals: Array
+    converged: Array  # it is a true maximum
+    wasted: Array  # iterations, on those that were dismissed
 
 
 class Fitting(NamedTuple):
     due: Array
-    trainings: Array  # of the flows, still to come
-    splits_tried: Array
+    untrained: Array  # for each component, whether its flow is still to be trained
+    unseen: Array  # for each component, the share of the mass that may lie beyond its flow's reach
+    turns: Array  # of fitting and training, since the last round
+    steered: Array  # a few coordinates steer the others, as hyperparameters do, so mass may hide in their tails
     before: Array  # the variance of the log weights before the last fit
     after: Array
 
@@ -141,10 +205,13 @@ class Assessment(NamedTuple):
 
 class Run(NamedTuple):
     goal: Goal
+    settings: Settings
     edges: Edges
-    keys: Array  # the first is split at each step; the other two are for the programs between steps
+    keys: Array  # new ones for each step
     evaluations: Array
-    chart: Chart
+    start: Array
+    fault: Fault
+    domain: Domain
     reference: Mixture
     chains: Chains
     ladder: Ladder
@@ -156,11 +223,29 @@ class Run(NamedTuple):
     round: Round
     assessment: Assessment
 
+    @property
+    def dimension(self) -> int:
+        return len(self.edges.bounded)
+
+    @property
+    def ladders(self) -> int:
+        return self.chains.values.shape[1]
+
+    @property
+    def batch(self) -> int:
+        """The points that the model is given at once, outside the sweep."""
+        return POPULATIONS * self.ladders
+
+    def charged(self, evaluations: Array | int) -> "Run":
+        return self._replace(evaluations=self.evaluations + evaluations)
+
 
 def select(condition: Array, chosen: Tree, other: Tree) -> Tree:
     """Row by row, if the condition has rows."""
 
     def one(a: Array, b: Array) -> Array:
+        if a is b:
+            return a
         return jnp.where(jnp.expand_dims(condition, range(jnp.ndim(condition), jnp.ndim(a))), a, b)
 
     return jax.tree.map(one, chosen, other)
@@ -177,59 +262,3 @@ def put(tree: Tree, index: Array | int | slice, new: Tree) -> Tree:
 def rows(tree: Tree) -> Tree:
     """With the first two axes as one."""
     return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), tree)
-
-
-def new_run(goal: Goal, edges: Edges, key: Array, ladders: int = LADDERS) -> Run:
-    """A run that has done nothing yet."""
-    d = len(edges.bounded)
-    zero, none, no = jnp.zeros(()), jnp.zeros((), int), jnp.zeros((), bool)
-    unit = Gaussian.diagonal(jnp.zeros(d), jnp.ones(d))
-
-    def room(numbers: int, each: int, limits: tuple[int, int]) -> int:
-        """A power of two."""
-        return min(max(2 ** (max(numbers // each, 1).bit_length() - 1), limits[0]), limits[1])
-
-    def chains(rows: int) -> Chains:
-        x, values = jnp.zeros((rows, ladders, d)), jnp.zeros((rows, ladders))
-        return Chains(Point(x, values, values, x), values, values.astype(int))
-
-    rungs, candidates = room(CHAIN_NUMBERS, ladders * d, RUNGS), jnp.zeros(room(CANDIDATE_NUMBERS, d, CANDIDATES))
-    sums, estimates = Sums.empty(rungs, ladders), jnp.full(ladders, jnp.nan)
-    return Run(
-        goal=goal,
-        edges=edges,
-        keys=jax.random.split(key, 3),
-        evaluations=zero,
-        chart=Chart(jnp.ones(d), jnp.zeros(d), edges.hierarchical * 1.0),
-        reference=Mixture.of(Component.of(unit), room(MIXTURE_NUMBERS, unit.basis.size, COMPONENTS)),
-        chains=chains(rungs),
-        ladder=Ladder(rungs=none, betas=jnp.ones(rungs), steps=jnp.full(rungs, 0.7, float), log_z=jnp.zeros(rungs)),
-        samples=chains(room(SAMPLE_NUMBERS, d, SAMPLES) // ladders),
-        annealing=Annealing(
-            draws=zero,
-            alive=none,
-            beta=zero,
-            steps=none,
-            settled=none,
-            sweeps=none,
-            waiting=no,
-            log_z=zero,
-            variance=zero,
-            metric=unit,
-        ),
-        search=Search(passes=none, planned=none + 1, finding=no, log_z=zero),
-        candidates=Candidates(
-            jnp.zeros((len(candidates), d)),
-            candidates,
-            candidates,
-            candidates > 0,
-            unit,
-            iterations=none,
-            dismissals=none,
-        ),
-        fitting=Fitting(due=~no, trainings=none, splits_tried=no, before=zero + jnp.inf, after=zero),
-        round=Round(
-            number=none, begun=no, tuning=none, planned=none, lifetime=none, log_like=zero, sums=sums, earlier=sums
-        ),
-        assessment=Assessment(estimates, estimates, estimates, jnp.zeros(len(Check), bool), sweeps=none, done=no),
-    )

@@ -5,83 +5,106 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxev._engine import mbar
+from jaxev._arrays import jax_key
 from jaxev._engine.compiling import compiled
-from jaxev._engine.moves import QUARTER_TURN, Rung, moved
+from jaxev._engine.moves import Method, Noise, Rung, moved, tuned
 from jaxev._engine.points import point_at
-from jaxev._engine.state import Chains, Ladder, put, select, take
-from jaxev._model.chart import Chart
+from jaxev._engine.state import Chains, Domain, Fault, Ladder, Run, put, select, take
 from jaxev._model.target import Target
 from jaxev._reference.mixture import Mixture, Shape
 
-BLOCK = 8  # the most sweeps in one call
-ACCEPTANCE = 0.75
+# Where a flow extrapolates, the posterior can be far narrower than the step that suits its bulk, and no chain would
+# ever enter. So in some sweeps of a block the top rung takes this many times as many steps.
+FINENESS = np.array([1, 1, 3, 1, 1, 1, 9, 1])
+BLOCK = len(FINENESS)  # the most sweeps in one call
 
 
 class Task(NamedTuple):
-    keys: Array  # the run's
     sweeps: Array
     tuning: Array  # the step sizes
+    fine: Array  # see `FINENESS`
     annealing: Array  # then the rungs are populations at one temperature, and nothing is swapped
+    draws: Array | None  # (sweeps × ladders, dimension), from the prior, for the textbook ladder
 
 
 class Block(NamedTuple):
     chains: Chains
-    ladder: Ladder
-    sums: mbar.Sums
+    steps: Array
     log_weights: Array  # (sweeps, rungs, ladders)
     top: Chains  # (sweeps, ladders)
     acceptance: Array  # in the last move
     evaluations: Array
+    fault: Fault
+
+
+def sweep(run: Run, target: Target, method: Method, shape: Shape, task: Task) -> Block:
+    return _sweeps(target, run.domain, run.reference, run.chains, run.ladder, run.fault, run.keys, method, shape, task)
 
 
 @compiled
-def sweep(
-    target: Target, chart: Chart, reference: Mixture, chains: Chains, ladder: Ladder, task: Task, shape: Shape
+def _sweeps(
+    target: Target,
+    domain: Domain,
+    reference: Mixture,
+    chains: Chains,
+    ladder: Ladder,
+    fault: Fault,
+    keys: Array,
+    method: Method,
+    shape: Shape,
+    task: Task,
 ) -> Block:
-    rungs, ladders = chains.age.shape
-    model, reference = functools.partial(point_at, target, chart), reference.pared(shape)
+    rungs, ladders, d = chains.point.x.shape
+    model, reference = functools.partial(point_at, target, domain), reference.pared(shape)
 
-    def one_sweep(time: Array, block: Block) -> Block:
+    def one_sweep(time: Array, carry: tuple[Block, Array]) -> tuple[Block, Array]:
+        def draw(k: Array, normals: Array) -> Array:
+            # The generator is counter-based, so keys that differ at all give independent numbers.
+            key = jax_key(jax.random.key_data(keys[-1]) + jnp.stack([time, k]).astype(jnp.uint32))
+            return normals.at[k].set(jax.random.normal(key, normals.shape[1:]))
+
         def move(k: Array, block: Block) -> Block:
-            rung = Rung(ladder.betas[k], block.ladder.steps[k], task.annealing)
-            key = jax.random.fold_in(task.keys[1], time * rungs + k)
-            new, acceptance, steps = moved(model, reference, take(block.chains, k), rung, key)
-            step = jnp.where(task.tuning, _tuned(rung.step, acceptance), rung.step)
+            fine = task.fine & (k == ladder.rungs - 1)
+            fineness, fresh = jnp.where(fine, jnp.asarray(FINENESS)[time], 1), (k == 0) & ~task.annealing
+            rung = Rung(ladder.betas[k], block.steps[k], task.annealing | method.textbook, fresh, fineness)
+            old = take(block.chains, k)
+            if task.draws is not None:
+                x = jnp.where(fresh, task.draws.reshape(BLOCK, ladders, d)[time], old.point.x)
+                old = Chains.of(old.point._replace(x=x), old.log_weight, old.age)
+            new, acceptance, evaluations, in_bulk = moved(method, model, reference, old, rung, Noise.of(normals[k], d))
+            step = jnp.where(task.tuning & (fineness == 1), tuned(method, rung, acceptance), rung.step)
             return block._replace(
                 chains=put(block.chains, k, new),
-                ladder=ladder._replace(steps=block.ladder.steps.at[k].set(step)),
-                sums=mbar.with_rung(block.sums, ladder.betas, ladder.log_z, k, new.log_weight),
+                steps=block.steps.at[k].set(step),
                 log_weights=block.log_weights.at[time, k].set(new.log_weight),
                 acceptance=acceptance,
-                evaluations=block.evaluations + steps * ladders,
+                evaluations=block.evaluations + evaluations,
+                fault=block.fault.note(new.point.x, jnp.where(in_bulk, new.point.log_like, 0)),
             )
 
         def swap(pair: Array, chains: Chains) -> Chains:
             k = first + 2 * pair
-            lower, upper = take(chains, k), take(chains, k + 1)
-            swapped = thresholds[time, k] < (ladder.betas[k + 1] - ladder.betas[k]) * (
-                lower.log_weight - upper.log_weight
+            both = jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, k, 2), chains)
+            log_odds = (ladder.betas[k + 1] - ladder.betas[k]) * (both.log_weight[0] - both.log_weight[1])
+            both = select(
+                (jnp.log(Noise.of(normals[k], d).chances[:, 0]) < log_odds)[None],
+                take(both, slice(None, None, -1)),
+                both,
             )
-            return put(put(chains, k, select(swapped, upper, lower)), k + 1, select(swapped, lower, upper))
+            return jax.tree.map(lambda a, new: jax.lax.dynamic_update_slice_in_dim(a, new, k, 0), chains, both)
 
-        block = jax.lax.fori_loop(0, ladder.rungs, move, block)
+        # In a loop of its own, because the compiler would copy the generator's code into every use of its numbers.
+        normals = jax.lax.fori_loop(0, ladder.rungs, draw, carry[1])
+        block = jax.lax.fori_loop(0, ladder.rungs, move, carry[0])
         first = jnp.where(ladder.rungs > 2, time % 2, 0)
-        return block._replace(
-            top=put(block.top, time, take(block.chains, ladder.rungs - 1)),
-            chains=jax.lax.fori_loop(0, (ladder.rungs - first) // 2 * ~task.annealing, swap, block.chains),
-        )
+        top = put(block.top, time, take(block.chains, ladder.rungs - 1))
+        chains = jax.lax.fori_loop(0, (ladder.rungs - first) // 2 * ~task.annealing, swap, block.chains)
+        return block._replace(top=top, chains=chains), normals
 
-    thresholds = jnp.log(jax.random.uniform(task.keys[2], (BLOCK, rungs, ladders)))
-    top = jax.tree.map(lambda a: jnp.zeros((BLOCK, *a.shape[1:]), a.dtype), chains)
-    sums, zero = mbar.Sums.empty(rungs, ladders), jnp.zeros(())
-    return jax.lax.fori_loop(0, task.sweeps, one_sweep, Block(chains, ladder, sums, 0 * thresholds, top, zero, zero))
-
-
-def _tuned(step: Array, acceptance: Array) -> Array:
-    """The next step size: rejections grow about as its square."""
-    # Walls reject whole trajectories however fine their steps, so a short step settles for less acceptance.
-    wanted = ACCEPTANCE * jnp.clip(0.5 + 1.25 * step, 0.65, 1)
-    return jnp.minimum(step * jnp.clip(jnp.sqrt((1 - wanted) / (1.001 - acceptance)), 0.2, 2) ** 0.6, QUARTER_TURN)
+    top, zero = jax.tree.map(lambda a: jnp.zeros((BLOCK, *a.shape[1:]), a.dtype), chains), jnp.zeros(())
+    block = Block(chains, ladder.steps, jnp.zeros((BLOCK, rungs, ladders)), top, zero, zero, fault)
+    normals = jnp.zeros((rungs, ladders, Noise.size(d, shape.split)))
+    return jax.lax.fori_loop(0, task.sweeps, one_sweep, (block, normals))[0]

@@ -40,8 +40,10 @@ class Target:
     density: Program
     sampler: Program
     depth: Program | None  # if the likelihood is guarded
+    centring: Program | None  # if there is a hierarchy: (x, old chart, new chart) → x with the new one's centring
     switches: Switches
     differentiable: bool = field(metadata={"static": True})
+    periodic: bool = field(metadata={"static": True})
     parts: tuple[Parts, ...] = field(metadata={"static": True})
     order: tuple[Parts, Column] | None = field(default=None, metadata={"static": True})  # exchangeable, and their key
 

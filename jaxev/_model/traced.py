@@ -84,7 +84,8 @@ class TracedModel:
         return Edges(bounded & needed, periodic & needed, hierarchical & needed, self.space.rows())
 
     def target(self, datasets: Sequence[str]) -> Target:
-        return Target(*self._programs, self.switches(datasets), self.differentiable, parts_of(self.space))
+        periodic = any(site.kind is Kind.PERIODIC for site in self.space.sites.values())
+        return Target(*self._programs, self.switches(datasets), self.differentiable, periodic, parts_of(self.space))
 
     def log_density(self, x: Array, chart: Chart, switches: Switches) -> tuple[Array, Array]:
         """log prior and log L. Unlike a `Target`, this can be differentiated with respect to the model's data."""
@@ -164,13 +165,17 @@ class TracedModel:
         return PriorDraws.of(self.model, self.space)
 
     @functools.cached_property
-    def _programs(self) -> tuple[Program, Program, Program | None]:
+    def _programs(self) -> tuple[Program, Program, Program | None, Program | None]:
         def depth(x: Array, chart: Chart, switches: Switches) -> Array:
             return self.depth(self.space.constrain(self.space.split(x), chart)[0], switches)
 
         def draw(key: Array, chart: Chart, switches: Switches) -> Array:
             x = self.space.draw(key, chart)
             return jnp.where(switches.coordinates, x, jax.random.normal(jax.random.fold_in(key, x.size), x.shape))
+
+        def centring(x: Array, old: Chart, new: Chart) -> Array:
+            values = self.space.constrain(self.space.split(x), old)[0]
+            return self.space.unconstrain(lambda name, _: values[name], new)
 
         arguments = self.chart, self.switches(())
         try:
@@ -179,7 +184,9 @@ class TracedModel:
             self.differentiable = False
             density = Program.trace(self._evaluate, self._origin, *arguments)
         guard = Program.trace(depth, self._origin, *arguments) if self.guarded else None
-        return density, Program.trace(draw, new_key(0), *arguments), guard
+        hierarchical = self.edges(self.model.datasets).hierarchical.any()
+        centre = Program.trace(centring, self._origin, self.chart, self.chart) if hierarchical else None
+        return density, Program.trace(draw, new_key(0), *arguments), guard, centre
 
     def _evaluate(self, x: Array, chart: Chart, switches: Switches) -> Evaluation:
         if not self.differentiable:

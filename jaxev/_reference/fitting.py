@@ -7,14 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxev._reference.flow import Flow
 from jaxev._reference.gaussian import Licence, Sample, fit_gaussian
 from jaxev._reference.mixture import Component, Mixture, Splits
-from jaxev._reference.training import trained, whitened, with_hyperparameters
+from jaxev._reference.training import whitened
 
 POINTS_A_DRAW = 2  # successive samples of a chain are not independent
 FEWEST_POINTS = 8  # to change a component
-FEWEST_FOR_A_FLOW = 200
 NEGLECTED_SHARE = 0.02  # a component that the samples neglect is still drawn from, so that it can prove them wrong
 
 
@@ -29,15 +27,17 @@ class Pool(NamedTuple):
 
 def refitted(mixture: Mixture, pool: Pool, key: Array) -> Mixture:
     """A step of expectation-maximisation for the weights and the Gaussians, in closed form."""
-    share_of = _shares(mixture, pool)
+    share_of = shares(mixture, pool)
 
-    def visit(k: Array, new: Mixture) -> Mixture:
+    def visit(k: Array | int, new: Mixture) -> Mixture:
         old = mixture.at(k)
         sample, mass = share_of(old)
-        fitted = jax.lax.cond(sample.size > FEWEST_POINTS, _refitted, lambda old, *_: old, old, sample, key)
+        fitted = jax.lax.cond(
+            sample.size > FEWEST_POINTS, _refitted, lambda old, *_: old, old.with_tails(-1), sample, key
+        ).with_tails(1)
         return new.put(k, fitted._replace(log_weight=jnp.log(mass + NEGLECTED_SHARE / mixture.size)))
 
-    new = jax.lax.fori_loop(0, mixture.size, visit, mixture)
+    new = visit(0, mixture) if mixture.capacity == 1 else jax.lax.fori_loop(0, mixture.size, visit, mixture)
     return new.weighted(new.components.log_weight)
 
 
@@ -48,11 +48,18 @@ def _refitted(component: Component, sample: Sample, key: Array) -> Component:
     )
     new = new._replace(scale=jnp.where(mixed & (flow is None or ~flow.selector.any()), new.widened().scale, new.scale))
     if flow is not None:
-        units, overlap = old.scale / new.scale, (old.basis @ new.basis.T) ** 2
-        weights = flow.weights._replace(
-            shift=flow.weights.shift * units, log_stretch=flow.weights.log_stretch @ overlap
+        units, overlap, weights = old.scale / new.scale, (old.basis @ new.basis.T) ** 2, flow.weights
+        flowing = flow.selector.any()  # then the mean is the apex of any funnel, and stays
+        weights = weights._replace(
+            shear=weights.shear / units,
+            shift=weights.shift * units,
+            inner_shift=(weights.inner_shift * units).at[0].add(flowing * (new.mean - old.mean) / new.scale),
+            log_stretch=weights.log_stretch @ overlap,
         )
-        flow = Flow(flow.selector, flow.loading * units, weights)
+        new, flow = (
+            new._replace(mean=jnp.where(flowing, old.mean, new.mean)),
+            flow._replace(loading=flow.loading * units, weights=weights),
+        )
     if component.splits is None:
         return component._replace(gaussian=new, flow=flow)
 
@@ -70,37 +77,7 @@ def _refitted(component: Component, sample: Sample, key: Array) -> Component:
     return Component(component.log_weight, new, Splits(jnp.where(mixed, 0, other / (count + other)), *moments), flow)
 
 
-def with_flows_trained(mixture: Mixture, pool: Pool, probes: Pool, key: Array) -> Mixture:
-    """Each component that has enough samples is trained, and kept so if held-out samples are then likelier."""
-    share_of, probes_of = _shares(mixture, pool), _shares(mixture, probes)
-
-    def attempt(old: Component, sample: Sample) -> Component:
-        assert old.flow is not None
-        start = jax.lax.cond(
-            old.flow.selector.any(), lambda: old, lambda: with_hyperparameters(old, whitened(old, sample))
-        )
-        fitting = sample.weight * ~pool.held_out
-        new = trained(start, sample._replace(weight=fitting / fitting.sum()), probes_of(old)[0], key)
-        judging = sample.weight * pool.held_out
-        rises = jax.lax.map(
-            lambda c: jax.vmap(c.log_density)(sample.x), jax.tree.map(lambda *a: jnp.stack(a), new, old)
-        )
-        rise = jnp.where(judging > 0, rises[0] - rises[1], 0)
-        gain = judging @ rise / judging.sum()
-        # Probes teach what the samples cannot reward, so only a clear loss counts against them.
-        noise = jnp.sqrt(judging @ (rise - gain) ** 2 / judging.sum() ** 2 / sample.size)
-        return jax.tree.map(lambda a, b: jnp.where(gain > -jnp.minimum(2 * noise + 0.02, 0.2), a, b), new, start)
-
-    def visit(k: Array, new: Mixture) -> Mixture:
-        sample, _ = share_of(mixture.at(k))
-        return new.put(
-            k, jax.lax.cond(sample.size > FEWEST_FOR_A_FLOW, attempt, lambda old, _: old, mixture.at(k), sample)
-        )
-
-    return jax.lax.fori_loop(0, mixture.size, visit, mixture)
-
-
-def _shares(mixture: Mixture, pool: Pool) -> Callable[[Component], tuple[Sample, Array]]:
+def shares(mixture: Mixture, pool: Pool) -> Callable[[Component], tuple[Sample, Array]]:
     """From a component to the sample of its share of the target, and that share's mass."""
     used = jnp.isfinite(pool.log_target)
     if mixture.capacity == 1:
@@ -110,7 +87,7 @@ def _shares(mixture: Mixture, pool: Pool) -> Callable[[Component], tuple[Sample,
     def share_of(component: Component) -> tuple[Sample, Array]:
         own, score = jax.vmap(jax.value_and_grad(component.log_density))(pool.x)
         weight = jnp.where(used, jnp.nan_to_num(jnp.exp(own - log_q)), 0) + 1e-30 * used
-        score = jnp.nan_to_num(score + (pool.score - own_score), posinf=0, neginf=0)
+        score = pool.score + jnp.nan_to_num(score - own_score, posinf=0, neginf=0)
         return Sample(pool.x, score, weight / weight.sum(), weight.sum() / POINTS_A_DRAW), weight.sum() / used.sum()
 
     return share_of

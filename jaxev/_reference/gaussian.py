@@ -39,6 +39,16 @@ class Gaussian(NamedTuple):
         """Enough that the log weights scatter by about 0.2. Under an exact fit the error would show only rounding."""
         return self._replace(scale=self.scale * (1 + 0.15 / len(self.mean) ** 0.5))
 
+    def given(self, held: Array) -> "Gaussian":
+        """With these coordinates independent, and the others as they are for fixed values of those."""
+        # The others' precision is their block of the whole one. A negative one marks a direction outside that block.
+        span, triangle = jnp.linalg.qr((self.basis * ~held).T)
+        excess = triangle * jnp.expm1(-2 * self.log_stretch) @ triangle.T
+        values, vectors = jnp.linalg.eigh(excess - 2 * (span.T * held) @ span)
+        used = values > -1
+        basis = (span @ vectors).T * used[:, None] * ~held
+        return self._replace(basis=basis, log_stretch=jnp.where(used, -jnp.log1p(values) / 2, 0))
+
     def whiten(self, x: Array) -> Array:
         return self.mix((x - self.mean) / self.scale, -1)
 
@@ -47,7 +57,7 @@ class Sample(NamedTuple):
     """Points in rows, with weights that sum to 1."""
 
     x: Array
-    score: Array  # the gradient of their log density
+    score: Array  # the gradient of their log density; NaN if that is unknown
     weight: Array
     size: Array  # the number of independent points that they are worth
 
@@ -59,9 +69,10 @@ def stretched(z: Array, basis: Array, log_stretch: Array) -> Array:
 class Licence(NamedTuple):
     """How far the scores may correct the points' own moments, beyond their sampling noise."""
 
-    least: float = 1  # factor on a variance
-    most: float = 1
-    stride: float = 0  # of the mean, in widths along each axis
+    least: Array | float = 1  # factor on a variance
+    most: Array | float = 1
+    stride: Array | float = 0  # of the mean, in widths along each axis
+    power: Array | float = 1  # of the whole correction
 
 
 def fit_gaussian(old: Gaussian, white: Sample, mixed: Array, key: Array, licence: Licence) -> Gaussian:
@@ -69,9 +80,14 @@ def fit_gaussian(old: Gaussian, white: Sample, mixed: Array, key: Array, licence
 
     The covariance is the geometric mean of the points' and the inverse of their scores', which is exact for a Gaussian
     however noisy each is (Seyboldt, Carlson & Carpenter's preconditioner). Walls, plateaus and thin sheets mislead the
-    scores, so their correction is limited.
+    scores, so their correction is limited. Without scores the old Gaussian's stand in, if the points are few.
     """
     (rank, d), root = old.basis.shape, jnp.sqrt(white.weight)[:, None]
+    blind = jnp.isnan(white.score).all()
+    white = white._replace(score=jnp.where(blind, -white.x, white.score))
+    licence = Licence(
+        *(jnp.where(blind, *both) for both in zip(Licence(power=d / (d + white.size / 4)), licence, strict=True))
+    )
     centre, slope = white.weight @ white.x * mixed, white.weight @ white.score * mixed
     centred = white._replace(x=root * (white.x - centre) * mixed, score=root * (white.score - slope) * mixed)
     widths = _widths(centred, mixed, licence)
@@ -80,7 +96,7 @@ def fit_gaussian(old: Gaussian, white: Sample, mixed: Array, key: Array, licence
     else:
         new = _low_rank_fit(old, centred, widths, mixed, licence, key)
 
-    step = new.mix(new.scale / old.scale * old.mix(slope, -1))
+    step = licence.power * new.mix(new.scale / old.scale * old.mix(slope, -1))
     longest = jnp.sqrt((d + 4 * (2 * d) ** 0.5) / white.size) + licence.stride * d**0.5
     step *= jnp.minimum(1, longest / jnp.linalg.norm(step))
     new = new._replace(mean=old.mean + old.scale * old.mix(centre) + new.scale * new.mix(step))
@@ -134,4 +150,4 @@ def _correction(product: Array, d: int, count: Array, licence: Licence) -> Array
     """The factor on a variance whose product with the scores' is not 1. The noise is Marchenko & Pastur's (1967)."""
     noise = jnp.maximum(1 - (d**0.5 + 3) / jnp.sqrt(count), 0.1) ** 2
     least, most = jnp.minimum(noise, licence.least), jnp.maximum(1 / noise, licence.most)
-    return jnp.clip(jnp.maximum(product, 1e-30) ** -0.5, least, most)
+    return jnp.clip(jnp.maximum(product, 1e-30) ** (-licence.power / 2), least, most)

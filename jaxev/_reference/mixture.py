@@ -44,6 +44,9 @@ class Component(NamedTuple):
     def second_shares(self) -> Array:
         return jnp.zeros_like(self.gaussian.mean) if self.splits is None else self.splits.share
 
+    def with_tails(self, factor: float) -> "Component":
+        return self if self.flow is None else self._replace(flow=self.flow.with_tails(factor))
+
     def to_x(self, z: Array, branches: Array) -> tuple[Array, Array]:
         """The point, and its log density jointly with this component and these branches."""
         mean, scale, log_factor = self._frame(branches)
@@ -112,11 +115,6 @@ class Mixture(NamedTuple):
     def put(self, index: Array | int, component: Component) -> "Mixture":
         return self._replace(components=jax.tree.map(lambda a, new: a.at[index].set(new), self.components, component))
 
-    def add(self, component: Component) -> "Mixture":
-        """Its weight is relative to all the others'."""
-        grown = self.put(self.size, component)._replace(size=self.size + 1)
-        return grown.weighted(grown.components.log_weight)
-
     def weighted(self, log_weights: Array) -> "Mixture":
         total = jax.nn.logsumexp(log_weights, where=jnp.arange(self.capacity) < self.size)
         return self._replace(components=self.components._replace(log_weight=log_weights - total))
@@ -143,19 +141,19 @@ class Mixture(NamedTuple):
     def drawn_labels(self, chances: Array) -> Array:
         return jnp.minimum(jnp.sum(jnp.cumsum(jnp.exp(self.log_weights)) < chances[:, None], axis=1), self.size - 1)
 
-    def draws(self, key: Array, count: int) -> Array:
-        uniform_key, normal_key = jax.random.split(key)
-        d = self.components.gaussian.mean.shape[1]
-        chances, z = jax.random.uniform(uniform_key, (count, d + 1)), jax.random.normal(normal_key, (count, d))
+    def draws(self, key: Array, count: int) -> tuple[Array, Array, Array]:
+        """Points, each one's log density jointly with its component, and those components."""
+        normals = jax.random.normal(key, (count, 2 * self.components.gaussian.mean.shape[1] + 1))
+        z, chances = normals[:, 1::2], jax.scipy.special.ndtr(normals[:, ::2])
         labels = self.drawn_labels(chances[:, 0])
 
-        def visit(k: Array, x: Array) -> Array:
+        def visit(k: Array, drawn: tuple[Array, Array]) -> tuple[Array, Array]:
             component = self.at(k)
-            return jnp.where(
-                (labels == k)[:, None], jax.vmap(component.to_x)(z, chances[:, 1:] < component.second_shares)[0], x
-            )
+            x, log_q = jax.vmap(component.to_x)(z, chances[:, 1:] < component.second_shares)
+            return jnp.where((labels == k)[:, None], x, drawn[0]), jnp.where(labels == k, log_q, drawn[1])
 
-        return jax.lax.fori_loop(0, self.size, visit, z)
+        x, log_q = jax.lax.fori_loop(0, self.size, visit, (z, z[:, 0]))
+        return x, log_q, labels
 
     def score(self, x: Array) -> tuple[Array, Array]:
         """The log density at each point, and its gradient."""

@@ -1,56 +1,52 @@
-"""Finding the coordinates that each have two peaks, side by side or one inside the other."""
+"""Covering a new mode by giving second branches to some coordinates of a component."""
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxev._reference.gaussian import Gaussian
 from jaxev._reference.mixture import Component, Splits
 
-STEPS = 24  # of expectation-maximisation
-LEAST_GAIN = 0.15  # in mean log density; the most skewed of the usual single peaks gain about half that
-MOST_OVERLAP = 0.03  # the chance of taking a point for the other branch's, above which chains could hardly move
-LEAST_POINTS = 4  # different ones, in each branch
+APART = 3.0  # widths between two branches, or the ratio of their widths
+MOST_SCATTER = 0.7  # of the log ratio between two branches, over the other coordinates
+FEWEST_PAIRS = 4  # to measure that
 
 
-def split_component(x: Array) -> Component:
-    """Independent coordinates that fit these equally weighted points, each with one branch or two."""
-    x, spread = jnp.sort(x, axis=0), x.std(0)
-    # A spike shows as a run of points that lie unusually close together.
-    run, ranks = len(x) // 8, jnp.arange(len(x))[:, None]
-    first = jnp.argmin(x[run:] - x[:-run], axis=0)
-
-    def fit(second: Array) -> Array:
-        def step(shares: Array, _: None) -> tuple[Array, tuple[Array, ...]]:
-            counts = shares.sum(1) + 1e-9
-            means = jnp.sum(shares * x, axis=1) / counts
-            scales = jnp.sqrt(jnp.sum(shares * (x - means[:, None]) ** 2, axis=1) / counts) + 1e-12 * spread
-            logs = jnp.log(counts / len(x) / scales)[:, None] - ((x - means[:, None]) / scales[:, None]) ** 2 / 2
-            total = jnp.logaddexp(*logs)
-            return jnp.exp(logs - total), (counts / len(x), means, scales, total.mean(0))
-
-        shares, fits = jax.lax.scan(step, jnp.stack([~second, second]) * 1.0, length=STEPS)
-        share, means, scales, log_density = (a[-1] for a in fits)
-        distinct = jnp.sum(shares[:, 1:] * (x[1:] > x[:-1]), axis=1)  # resampling leaves copies, which are no spike
-        sound = (shares.min(0).mean(0) < MOST_OVERLAP) & (distinct.min(0) >= LEAST_POINTS)
-        return jnp.stack([jnp.where(sound, log_density + jnp.log(spread) + 0.5, 0), share[1], *means, *scales])
-
-    beside, inside = jax.vmap(fit)(jnp.stack([x > x.mean(0), (ranks < first) | (ranks > first + run)]))
-    gain, share, mean, second_mean, scale, second_scale = jnp.where(inside[0] > beside[0], inside, beside)
-    split = Component(jnp.zeros(()), Gaussian.diagonal(mean, scale), Splits(share, second_mean, second_scale), None)
-    return with_splits(split, gain > LEAST_GAIN, x)
-
-
-def with_splits(component: Component, kept: Array, x: Array) -> Component:
-    """Every other coordinate gets one branch, with the moments of x."""
+def differing(component: Component, mode: Gaussian) -> Array:
+    """The coordinates in which the mode lies on neither of the component's branches."""
     assert component.splits is not None
-    (mean, scale, *_), splits = component.gaussian, component.splits
-    gaussian = Gaussian.diagonal(jnp.where(kept, mean, x.mean(0)), jnp.where(kept, scale, x.std(0)))
-    splits = splits._replace(share=jnp.where(kept, splits.share, 0))
-    return Component.of(gaussian._replace(basis=gaussian.basis * ~kept))._replace(splits=splits)
+
+    def apart(mean: Array, scale: Array) -> Array:
+        far = abs(mode.mean - mean) > APART * jnp.maximum(scale, mode.scale)
+        return far | (abs(jnp.log(mode.scale / scale)) > np.log(APART))
+
+    return apart(*component.gaussian[:2]) & (apart(*component.splits[1:]) | (component.splits.share == 0))
 
 
-def flipped(component: Component, x: Array, coordinate: Array) -> Array:
-    """The point, with one coordinate moved to the same place in its other branch."""
-    branches = component.branch_log_odds(x) > 0
-    return component.to_x(component.to_z(x, branches)[0], branches ^ (jnp.arange(len(x)) == coordinate))[0]
+def pairs(component: Component, mode: Gaussian, z: Array) -> tuple[Array, Array]:
+    """Draws from the first branches, and then each with one coordinate moved to the mode; and flags for that one."""
+    new, (mean, scale, *_) = differing(component, mode), component.gaussian
+    moved = jnp.argsort(~new)[np.arange(len(z)) % jnp.maximum(new.sum(), 1), None] == np.arange(len(mean))
+    y = component.gaussian.mix(z)
+    return jnp.concatenate([mean + scale * y, jnp.where(moved, mode.mean + mode.scale * y, mean + scale * y)]), moved
+
+
+def with_splits(component: Component, mode: Gaussian, moved: Array, log_target: Array) -> tuple[Component, Array]:
+    """From the density at the `pairs`: the component with those branches, and whether each moves by itself."""
+    assert component.splits is not None
+    new, (before, after) = moved.any(0), log_target.reshape(2, -1, 1)
+    rise = jnp.nan_to_num(after - before + jnp.log(mode.scale / component.gaussian.scale), nan=-jnp.inf).clip(-1e6, 1e6)
+    log_odds = jnp.where(new, rise.mean(0, where=moved), -jnp.inf)
+    steady = (abs(rise - log_odds).mean(0, where=moved) < MOST_SCATTER) & (moved.sum(0) >= FEWEST_PAIRS)
+    # A branch with no mass is a place between two modes, which only a joint move reaches.
+    sound = steady & (log_odds > -10) & (component.splits.share == 0)
+    share = jax.nn.sigmoid(log_odds.clip(-7, 7))
+    splits = Splits(
+        *(jnp.where(new, *both) for both in zip((share, mode.mean, mode.scale), component.splits, strict=True))
+    )
+    log_weight = component.log_weight + jax.nn.softplus(log_odds).sum()
+    split = component._replace(
+        log_weight=log_weight, gaussian=component.gaussian.given(splits.share > 0), splits=splits
+    )
+    return split, jnp.all(sound, where=new)

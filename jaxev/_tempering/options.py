@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxev._checks import check_flag, check_path, check_positive, check_progress, check_seed, is_number, takes
-from jaxev._tempering.kernels import KERNELS, Kernel
+from jaxev._engine.kernels import KERNELS, Kernel
 from jaxev._tempering.state import RUNGS, Plan
 from jaxev.errors import InputError
 

@@ -3,10 +3,10 @@
 import jax
 
 from jaxev._arrays import Array, branch, put, select, uniform, update, xp
+from jaxev._engine.kernels import tuned
 from jaxev._model.target import Target
 from jaxev._tempering import integration
 from jaxev._tempering.diagnostics import stale_share
-from jaxev._tempering.kernels import tuned
 from jaxev._tempering.scout import reservoir_row
 from jaxev._tempering.seams import cross_seams
 from jaxev._tempering.state import BLOCK, POOL_ROWS, Ladder, Pool, Run, Samples, Stage

@@ -3,10 +3,10 @@
 import jax
 
 from jaxev._arrays import Array, branch, finite, iterate, log_sum_exp, put, repeat, select, softmax, uniform, update, xp
+from jaxev._engine.kernels import tuned
 from jaxev._model.chart import Chart, fit_chart, rechart
 from jaxev._model.target import Target
 from jaxev._tempering.fitting import match_scores, resample
-from jaxev._tempering.kernels import tuned
 from jaxev._tempering.mixture import Component
 from jaxev._tempering.probing import draw_prior, evaluate
 from jaxev._tempering.reference import Reference

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from jaxev._arrays import Array, select, split, xp
+from jaxev._engine.kernels import KERNELS, SINGLE_STEP, Kernel
 from jaxev._model.chart import Chart, Edges
 from jaxev._tempering.devices import Devices
 from jaxev._tempering.integration import Anchor, Estimate, Tally
-from jaxev._tempering.kernels import KERNELS, SINGLE_STEP, Kernel
 from jaxev._tempering.mixture import Component
 from jaxev._tempering.reference import Reference
 

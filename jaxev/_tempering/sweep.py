@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxev._arrays import KEY_KIND, Array, compiled, finite, is_host, repeat, split, uniform, xp
+from jaxev._engine import kernels
 from jaxev._model.target import Target
-from jaxev._tempering import devices, kernels
+from jaxev._tempering import devices
 from jaxev._tempering.probing import draw_prior
 from jaxev._tempering.reference import Reference
 from jaxev._tempering.state import BLOCK, Chains, Fault, Ladder, Plan, Run

@@ -6,7 +6,7 @@ from typing import Literal, TypedDict
 
 import jax
 
-from jaxev._tempering.kernels import Kernel
+from jaxev._engine.kernels import Kernel
 
 
 class RunOptions(TypedDict, total=False):
