@@ -28,7 +28,9 @@ NEEDS_A_NUMBER = (
 # For data of a kind that JAX does not take. Its own advice for a masked array would put 1e20 among the data.
 _CURES = {
     "numpy masked arrays": "JAX takes no masked arrays. Keep the valid rows, as with data.compressed().",
-    r">[fiu][248]|abstract array.*ndarray": "{} Convert text or big-endian data (FITS) with data.astype(float).",
+    r">[fiu][248]|(abstract array|JAX value).*ndarray": (
+        "{} Convert text or big-endian data (FITS) with data.astype(float)."
+    ),
     r"^TypeError.*(list|Series|DataFrame)": "{} Convert lists and pandas columns with np.asarray.",
 }
 
