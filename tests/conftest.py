@@ -8,8 +8,10 @@ import pytest
 from hypothesis import settings
 
 jax.config.update("jax_enable_x64", True)
-if jax.__version_info__ < (0, 11):  # as jaxev's own programs do; the tests' `jit(log_z)` then compiles a third faster
-    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"
+# The tests are mostly compilation. These flags shorten that, and the code runs as fast.
+os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_backend_optimization_level=1"
+if jax.__version_info__ < (0, 11):
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 # The command line would otherwise fill the cache of whoever runs the tests.
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "0"
 jax.config.update("jax_enable_compilation_cache", False)

@@ -62,6 +62,7 @@ def fresh():
     return jaxev.fresh_state(jaxev.log_r, curved(PHI))
 
 
+@pytest.mark.slow
 def test_the_value_and_gradient_match_quadrature():
     results = [step(PHI, key, fresh()) for key in jax.random.split(KEY, 64)]
     for (value, aux), _ in results:
@@ -73,6 +74,7 @@ def test_the_value_and_gradient_match_quadrature():
     assert gradients.std(0, ddof=1).max() < 0.02 * 24**0.5  # so 24 runs fix each derivative to 0.02
 
 
+@pytest.mark.slow
 def test_warm_steps_follow_a_change_of_the_dominant_mode_and_compile_once():
     state, costs = fresh(), []
     for key, balance in zip(jax.random.split(KEY, 31), np.linspace(-15, 15, 31), strict=True):
@@ -84,6 +86,7 @@ def test_warm_steps_follow_a_change_of_the_dominant_mode_and_compile_once():
     assert len(TRACES) == 1
 
 
+@pytest.mark.slow
 def test_failure_is_nan_in_the_value_and_the_gradient():
     (value, aux), gradient = step(PHI * [np.nan, 1, 1, 1, 1], KEY, fresh())
     assert np.isnan(value)
