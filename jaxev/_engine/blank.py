@@ -50,10 +50,10 @@ def forgotten(run: Run) -> Run:
     blank = _blank(
         run.goal, run.settings._replace(expensive=jnp.array(False)), run.edges, run.keys[1], Count(run.ladders)
     )
+    order = run.domain.order._replace(tested=run.domain.order.active)
+    domain = run.domain._replace(chart=blank.domain.chart, order=order)
     annealing = blank.annealing._replace(attempt=run.annealing.attempt)
-    return blank._replace(
-        evaluations=run.evaluations, domain=run.domain._replace(chart=blank.domain.chart), annealing=annealing
-    )
+    return blank._replace(evaluations=run.evaluations, domain=domain, annealing=annealing)
 
 
 def _room(limits: tuple[int, int, int], each: int) -> int:

@@ -81,5 +81,5 @@ def _apart(run: Run, maxima: Maxima) -> Maxima:
 
 @step
 def _checked(run: Run) -> Run:
-    run = run._replace(start=jnp.where(are_open(run), Start.AGAIN, run.start))
-    return run._replace(domain=run.domain._replace(order=run.domain.order._replace(tested=run.start != Start.AGAIN)))
+    order = run.domain.order._replace(tested=jnp.array(True))  # one peak has no labels to switch
+    return run._replace(start=jnp.where(are_open(run), Start.AGAIN, run.start), domain=run.domain._replace(order=order))

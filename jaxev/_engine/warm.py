@@ -20,7 +20,8 @@ STEADY_OVERLAP = 0.6  # above which the reference stays as it is
 def resumed(old: Run, new: Run) -> Run:
     """A blank run with the reference of a finished one."""
     warm = new._replace(domain=old.domain, reference=old.reference, start=jnp.array(Start.WARM, int))
-    return warm._replace(annealing=new.annealing._replace(metric=old.annealing.metric))
+    fitting = new.fitting._replace(unseen=old.fitting.unseen, steered=old.fitting.steered)
+    return warm._replace(fitting=fitting, annealing=new.annealing._replace(metric=old.annealing.metric))
 
 
 def is_warm(run: Run) -> Array:
