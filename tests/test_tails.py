@@ -63,6 +63,14 @@ def test_nor_is_the_nan_of_a_width_that_underflows():
     assert z.log_z == pytest.approx(math.log(truth), abs=4 * z.error)
 
 
+def test_but_a_nan_behind_a_wall_is():
+    def likelihood(p):
+        return jnp.where(abs(p["x"] - 1) < 0.5, -jnp.inf, norm.logpdf(p["x"], 0, 0.01)) + jnp.log(1.4 - p["x"])
+
+    with pytest.raises(jaxev.InputError, match="is nan at x = "):
+        jaxev.evidence(jaxev.Model({"x": dist.Normal()}, likelihood))
+
+
 @pytest.mark.filterwarnings("ignore:The posterior is not Gaussian")
 def test_nor_is_it_for_the_gaussian_estimate():
     assert jaxev.laplace(jaxev.Model(SCALED, truncated)).log_z == pytest.approx(truncated_log_z(), abs=0.5)

@@ -30,4 +30,4 @@ def examine(run: Run, target: Target) -> Run:
 
 @step
 def _judged(run: Run, harmless: Array) -> Run:
-    return run.charged(3 * run.batch)._replace(fault=run.fault._replace(found=~harmless, confirmed=~harmless))
+    return run.charged(5 * run.batch)._replace(fault=run.fault._replace(found=~harmless, confirmed=~harmless))

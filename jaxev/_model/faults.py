@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxev._arrays import Array, finite, on_host, xp
+from jaxev._arrays import Array, finite, on_host, put, repeat, xp
 from jaxev._budget import last_failure
 from jaxev._model import terms
 from jaxev._model.chart import Chart
@@ -18,20 +19,36 @@ from jaxev.errors import InputError
 NEGLIGIBLE = 30.0  # in log density, below the best point known
 
 
+class _Edge(NamedTuple):
+    """Two points, on either side of where the density stops being finite."""
+
+    outside: Array
+    inside: Array
+    log_density: Array  # inside
+
+
 def is_overflow(values: Callable[[Program, Array], Array], program: Program, point: Array, others: Array) -> Array:
     """Whether the program is +inf or NaN at the point only because arithmetic overflowed, far from any mass.
 
     `values(program, rows)` are its log densities. An infinity that is written into the model is a slip, wherever it is.
     """
-    known = finite(values(program, others), -xp.inf)
-    line = point + xp.linspace(0, 1, len(others))[:, None] * (others[xp.argmax(known)] - point)
-    along = values(program, line)
-    before_edge = along[len(line) - xp.argmax(~(along[::-1] < xp.inf)).clip(1)]
+    others = put(others, 0, point)
+    known = values(program, others)
+    value, known = known[0], finite(known, -xp.inf)
+    steps = xp.linspace(0, 1, len(others))[:, None]
+
+    def closer(_: Array, edge: _Edge) -> _Edge:
+        line = edge.outside + steps * (edge.inside - edge.outside)
+        along = values(program, line)
+        inside = len(line) - xp.argmax(~xp.isfinite(along[::-1])).clip(1, len(line) - 1)
+        return _Edge(line[inside - 1], line[inside], along[inside])
+
+    lowest = repeat(3, closer, _Edge(point, others[xp.argmax(known)], known.max())).log_density
     data = [xp.nan_to_num(a, nan=xp.nan, posinf=1e30, neginf=-1e30) if a.dtype.kind == "f" else a for a in program.data]
-    computed = values(dataclasses.replace(program, data=data), line)[0] == xp.inf
+    computed = values(dataclasses.replace(program, data=data), xp.resize(point, others.shape))[0] == xp.inf
     # A NaN is far more often a slip, such as a negative width. So log L must have run out of digits on the way to it.
-    undefined = xp.isnan(along[0]) & (before_edge < -(xp.finfo(along.dtype).max ** 0.6))
-    return ((along[0] == xp.inf) & computed | undefined) & (before_edge < known.max() - NEGLIGIBLE)
+    undefined = xp.isnan(value) & (lowest < -(xp.finfo(known.dtype).max ** 0.6))
+    return ((value == xp.inf) & computed | undefined) & (lowest < known.max() - NEGLIGIBLE)
 
 
 def constant_log_likelihood(traced: TracedModel, datasets: Sequence[str]) -> float:

@@ -19,6 +19,6 @@ def excused(target: Target, run: Run, known: Array) -> Run:
     def examined() -> Run:
         others = xp.resize(known, (probing.BATCH, known.shape[-1]))
         harmless = is_overflow(log_like, target.density, run.fault.x, others)
-        return update(run, fault=run.fault._replace(found=~harmless), evaluations=run.evaluations + 3 * len(others))
+        return update(run, fault=run.fault._replace(found=~harmless), evaluations=run.evaluations + 5 * len(others))
 
     return branch(run.fault.found, examined, lambda: run)
