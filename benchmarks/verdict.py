@@ -19,6 +19,7 @@ import jaxev
 from jaxev._results.consistency import Consistency, Roles
 from jaxev._results.ratio import joined
 from jaxev._results.replicates import Replicates
+from jaxev._results.summary import REACH
 from jaxev._results.verdict import MILD_TENSION, TENSION
 from jaxev._tempering.state import LEAST_LADDERS
 from jaxev._verbs.consistency import EFFECTIVE_SAMPLES, checked_splits
@@ -81,16 +82,22 @@ def simulator(count, prior_width, samples=EFFECTIVE_SAMPLES, subsets=None):
         spread = np.stack([exact[2], 2 * exact[2] ** 2 + 6 * exact[2]])
         errors = np.vstack([np.full(len(groups), LOG_Z_ERROR), np.sqrt(spread / samples)])
         replicates = rng.normal(exact.T, errors.T * LEAST_LADDERS**0.5, (LEAST_LADDERS, len(groups), 3))
+        precision = members.sum(1, keepdims=True) + prior_width**-2
+        tails = np.array([-REACH, 0, REACH])[:, None, None]
+        quantiles = np.broadcast_arrays(members @ data / precision + tails / precision**0.5, tails * prior_width)
         evidences = {
             group: SimpleNamespace(
                 log_likelihood=(),
                 replicates=Replicates(*values),
+                tail_quantiles={"x": own},
                 diagnostics=None,
                 reliable=True,
                 warnings=(),
                 notes=(),
             )
-            for group, values in zip(groups, np.moveaxis(replicates, 0, -1), strict=True)
+            for group, values, own in zip(
+                groups, np.moveaxis(replicates, 0, -1), np.moveaxis(quantiles, 2, 0), strict=True
+            )
         }
         return Consistency(names, splits, evidences, gaussians, Roles(("x",), {}, ()), 1.0)
 

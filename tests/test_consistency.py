@@ -153,6 +153,38 @@ def test_an_offset_that_dominates_the_error_gives_the_tension_that_integrating_i
     assert r.verdict.startswith("The datasets do not agree" if gap > 3 else "The datasets agree")
 
 
+def test_a_common_pull_against_the_prior_hides_no_tension():
+    def measuring(x):
+        return lambda p: norm.logpdf(x, p["x"]) + norm.logpdf(6, p["w"])
+
+    prior = {"x": dist.Uniform(-5000, 5000), "w": dist.Normal()}
+    r = jaxev.consistency(jaxev.Model(prior, {"a": measuring(0.0), "b": measuring(6.0)}))
+    assert r.sigma < 2
+    assert r.widest_shift.parameter == "x"
+    # Ten trials. The quantiles of 4,000 samples leave an error of 0.12.
+    assert r.corrected_sigma == pytest.approx(stats.norm.isf(10 * stats.norm.sf(6 / 2**0.5)), abs=4 * 0.12)
+    assert "Do not quote σ" in str(r)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("scatter", "opening"), [(6.0, "The datasets do not agree"), (1.2, "The datasets agree")])
+def test_nor_do_latent_effects_hide_one_in_their_scatter(scatter, opening):
+    """The F test gives 4.1σ and 0.5σ."""
+
+    def prior():
+        numpyro.sample("mu", dist.Normal(0, 10))
+        s = numpyro.sample("s", dist.LogUniform(0.01, 100))
+        for name in "uv":
+            numpyro.sample(name, dist.Normal(0, s).expand([8]))
+
+    def survey(name, scatter):
+        effects = scatter * stats.norm.ppf((np.arange(8) + 0.5) / 8)
+        return lambda p: norm.logpdf(1, p["mu"], 0.1) + norm.logpdf(effects, p[name], 0.1).sum()
+
+    r = jaxev.consistency(jaxev.Model(prior, {"a": survey("u", 1.0), "b": survey("v", scatter)}))
+    assert r.verdict.startswith(opening)
+
+
 def labs(first, second, gap):
     """Each measures its own sum of x[0] and the offsets c, and x[1] too."""
 

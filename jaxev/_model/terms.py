@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import jax
 import jax.numpy as jnp
 from jax import Array
+from numpyro.distributions import constraints
 
 from jaxev.errors import InputError
 
@@ -87,6 +88,11 @@ def explained(role: str) -> Iterator[None]:
     except InputError:
         raise
     except NEEDS_A_NUMBER as error:
+        if any(frame.filename == constraints.__file__ for frame in traceback.extract_tb(error.__traceback__)):
+            raise InputError(
+                f"The {role} gives NumPy data to a distribution whose support moves with a parameter{_place(error)}, "
+                "and NumPyro cannot trace that. Write log_prob(jnp.asarray(data))."
+            ) from error
         raise InputError(
             f"The {role} uses NumPy, `math` or a Python `if`, `and` or `or` on a parameter, which JAX cannot trace. "
             "Use jax.numpy, jnp.where, & and |, or wrap a plain Python likelihood in jaxev.numpy_likelihood."

@@ -227,6 +227,7 @@ class Consistency(Result):
                 reason = f"the posterior of {names} fails its checks, so any agreement may be luck"
             yield f"* The Gaussian figure is not to be trusted: {reason}."
         yield from words.missing_sigmas(self.ratios, self.datasets)
+        yield from words.understated_sigmas(self.ratios, self.datasets)
         if pulled := [r for r in self.ratios if r.tested.nuisances]:
             sites = words.few(list(dict.fromkeys(repr(name) for r in pulled for name in r.tested.nuisances)))
             rows = words.names(pulled, self.datasets)

@@ -1,6 +1,7 @@
 """The result of `evidence`."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from jaxev._model.readout import SitePrior
 from jaxev._results.replicates import Replicates, mean_and_error
 from jaxev._results.result import Result
 from jaxev._results.reweighting import ReweightedEvidence, reweighted
-from jaxev._results.summary import Summary, summarise
+from jaxev._results.summary import Summary, summarise, tail_quantiles
 from jaxev._storage.records import storable
 from jaxev.errors import InputError
 
@@ -114,6 +115,10 @@ class Evidence(Result):
     @property
     def d_g(self) -> float:
         return 2 * float(self.replicates.var_log_likelihood.mean())
+
+    @functools.cached_property
+    def tail_quantiles(self) -> dict[str, np.ndarray]:
+        return tail_quantiles(self, self.prior_mass) if self.reliable else {}
 
     def report(self) -> Report:
         log_z, mean, variance = self.replicates

@@ -13,6 +13,7 @@ from jaxev._model.terms import check_names
 from jaxev._results.evidence import Evidence
 from jaxev._results.laplace import Laplace
 from jaxev._results.replicates import mean_and_error
+from jaxev._results.shifts import Shift, widest_shift
 from jaxev._results.suspiciousness import (
     LEAST_DIMENSION,
     MARGIN,
@@ -68,6 +69,8 @@ class Ratio:
     tested
         The log S and d behind p and sigma. They are those above, unless the prior of a parameter takes up some of
         the tension. Those priors, its `nuisances`, then count as part of the likelihood.
+    widest_shift
+        The shared `parameter` whose posteriors lie furthest apart, and a cautious `sigma` from that alone.
     support_shift
         The part of log R that comes from regions of zero likelihood, without any data agreeing.
     """
@@ -92,6 +95,7 @@ class Ratio:
     sigma: float
     sigma_error: float
     tested: Suspiciousness
+    widest_shift: Shift
     support_shift: float
     reliable: bool
 
@@ -120,7 +124,7 @@ class Ratio:
 
     @functools.cached_property
     def least_sigma(self) -> float:
-        """The tension that the verdict counts: the greater of what log S and R show, allowing for their errors.
+        """The tension that the verdict counts: the most that log S, R or one parameter shows, given their errors.
 
         Where `sigma` is undefined, log S shows the tension that remains however large d may be. R bounds a p-value
         whatever the posteriors' shapes: if the datasets agree, the mean of 1/R is at most 1, so P(R ≤ r) ≤ r.
@@ -131,7 +135,7 @@ class Ratio:
         elif (log_s := tested.log_s + MARGIN * tested.log_s_error) < 0:
             by_s = float(tension(np.array(log_s), max(tested.d + MARGIN * tested.d_error, 1))[1])
         # The noise raises the mean of 1/R by exp(error² / 2).
-        return float(np.fmax(by_s, sigma_of(self.log_r + self.error**2 / 2)))
+        return float(np.fmax(max(by_s, self.widest_shift.sigma), sigma_of(self.log_r + self.error**2 / 2)))
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -181,6 +185,7 @@ def ratio(
         tested.sigma,
         tested.sigma_error,
         tested,
+        widest_shift([z.tail_quantiles for z in parts]),
         0.0 if abs(support_shift) < 3 * support_noise else support_shift,
         all(evidences[group].reliable for group in (*split, whole)),
     )

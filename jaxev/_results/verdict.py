@@ -12,6 +12,7 @@ from jaxev._results.suspiciousness import MARGIN, sigma_of
 
 TENSION, MILD_TENSION = 3.0, 2.0  # in sigma, after the correction: false alarms of 0.27% and 4.6% at most
 NOTABLE_LOG_R = 1.0  # where a preference begins on Jeffreys' scale
+UNDERSTATED = 0.5  # in sigma
 NAMED = 3  # in a list, so that no sentence grows with the table
 
 
@@ -93,6 +94,9 @@ def _has_tension(r: Ratio) -> bool:
 
 
 def _tension(r: Ratio) -> str:
+    if r.least_sigma == r.widest_shift.sigma > 0 and not round(r.least_sigma, 1) <= round(r.sigma, 1):
+        otherwise = f", where log S shows {r.sigma:.1f}σ" if r.has_sigma else ""
+        return f"a tension of at least {r.least_sigma:.1f}σ in {r.widest_shift.parameter!r}{otherwise}"
     if not r.has_sigma:
         return f"a tension of at least {r.least_sigma:.1f}σ" if r.least_sigma else "with no σ"
     if round(r.least_sigma, 1) > round(r.sigma, 1):
@@ -102,6 +106,11 @@ def _tension(r: Ratio) -> str:
 
 
 def _cure(noisy: Sequence[Ratio], datasets: Sequence[str]) -> str:
+    if sites := dict.fromkeys(repr(site) for r in noisy for site in r.tested.nuisances):
+        return (  # their priors are known only at the samples that are kept, so a longer run would not help
+            f"The pull on the prior of {few(list(sites))} leaves the number of shared directions too noisy to give a σ "
+            f"for {names(noisy, datasets)}. For a σ, integrate those parameters out of the likelihood."
+        )
     # Once d's error is 1 / (2 MARGIN), d is clearly above 0 or clearly below 1. The error of log R falls in step.
     # A third less leaves room for the noise of both.
     target = min(r.error / (3 * MARGIN * r.tested.d_error) for r in noisy)
@@ -120,9 +129,15 @@ def missing_sigmas(ratios: Sequence[Ratio], datasets: Sequence[str]) -> Iterator
     return (f"σ is undefined for {names(rows[reason], datasets)}: {reason}." for reason in rows)
 
 
+def understated_sigmas(ratios: Sequence[Ratio], datasets: Sequence[str]) -> Iterator[str]:
+    if rows := [r for r in ratios if r.widest_shift.sigma > max(r.sigma + UNDERSTATED, MILD_TENSION) and r.has_sigma]:
+        sites = few(list(dict.fromkeys(repr(r.widest_shift.parameter) for r in rows)))
+        yield f"Do not quote σ for {names(rows, datasets)}: the posteriors of {sites} lie further apart than it says."
+
+
 def _why_no_sigma(r: Ratio) -> str:
     if r.too_noisy:
-        return "the error of d is too large"
+        return f"the error of {'tested.d' if r.tested.nuisances else 'd'} is too large"
     if _unrelated(r):
         return "they share no clearly constrained direction"
     return "d is not above zero, as can happen where posteriors are far from Gaussian"
