@@ -3,6 +3,7 @@
 python tests/concordance_reference.py [SDSS_BANDS]
 """
 
+import functools
 import os
 import sys
 from pathlib import Path
@@ -41,10 +42,17 @@ def unsheared(x):
     return x.at[2].add(jnp.nan_to_num(jax.lax.fori_loop(0, 4, newton, 0.0)))
 
 
+@functools.cache
+def batched(function):
+    return jax.jit(jax.vmap(function))
+
+
 class Reference:
-    def __init__(self, model):
-        self.rng = np.random.default_rng(0)
-        self.functions = {name: jax.jit(jax.vmap(f)) for name, f in model.likelihood.items()}
+    """`parts` are the proposal of a similar model's reference, which saves fitting another."""
+
+    def __init__(self, model, parts=None):
+        self.rng, self.parts = np.random.default_rng(0), parts
+        self.functions = {name: batched(f) for name, f in model.likelihood.items()}
         self.allowed = jax.jit(jax.vmap(model.constraint))
 
     def log_likelihood(self, name, points):
@@ -59,7 +67,7 @@ class Reference:
         points = np.asarray(unsheared(x))
         return x, points, self.log_likelihood("cmb", points) - np.log(HIGH - LOW).sum() - log_q
 
-    def cmb_draws(self, count):
+    def fitted_parts(self):
         """The mixture has a part for each cell of a grid in h and τ, refitted to ever less tempered weights."""
         cells = [(h, tau) for h in np.linspace(0.45, 0.85, 4) for tau in np.linspace(0.08, 0.6, 5)]
         spread = np.diag(np.array([0.003, 0.02, 0.01, 0.05, 0.05, 0.05, 0.15]) ** 2)
@@ -74,14 +82,14 @@ class Reference:
                 tempered = (np.exp((near - near.max()) * power) for power in 0.7 ** np.arange(30))
                 w = next(w for w in tempered if w.sum() ** 2 > 80 * w @ w)
                 parts[index] = multivariate_t(np.average(x, axis=0, weights=w), np.cov(x.T, aweights=w), 6)
-        return self.weigh(parts, count)[1:]
+        return parts
 
     def log_evidences(self, count=400_000):
         """log Z and its error for each subset of the datasets."""
         box = self.rng.uniform(LOW, HIGH, (3 * count, len(BOX)))
         log_mass = np.log(np.mean(self.allowed(dict(zip(BOX, box.T, strict=True)))))
-        found = {}
-        for start, (points, log_w) in ((), (box, 0)), (("cmb",), self.cmb_draws(count)):
+        found, self.parts = {}, self.parts or self.fitted_parts()
+        for start, (points, log_w) in ((), (box, 0)), (("cmb",), self.weigh(self.parts, count)[1:]):
             extra = {name: self.log_likelihood(name, points) for name in ("sdss", "sn")}
             for names in (), ("sdss",), ("sn",), ("sdss", "sn"):
                 if start + names:

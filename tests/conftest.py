@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -8,10 +9,19 @@ import pytest
 from hypothesis import settings
 
 jax.config.update("jax_enable_x64", True)
-# The tests are mostly compilation. These flags shorten that, and the code runs as fast.
-os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_backend_optimization_level=1"
+# The tests are mostly tracing and compilation. These settings shorten both, and the code runs as fast.
+SLOW_PASSES = "reshape-mover,simplify-conditional,while-loop-constant-sinking,while-loop-invariant-code-motion"
+os.environ["XLA_FLAGS"] = (
+    f"{os.environ.get('XLA_FLAGS', '')} --xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1 "
+    f"--xla_disable_hlo_passes={SLOW_PASSES}"
+)
 if jax.__version_info__ < (0, 11):
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+gc.set_threshold(50_000, 20, 50)
+# Each worker keeps to its own cores, or XLA's threads would wait on each other.
+if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and sys.platform == "linux":
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, cores[int(worker[2:]) :: int(os.environ["PYTEST_XDIST_WORKER_COUNT"])] or cores)
 # The command line would otherwise fill the cache of whoever runs the tests.
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "0"
 jax.config.update("jax_enable_compilation_cache", False)

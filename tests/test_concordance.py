@@ -29,8 +29,13 @@ def table():
 
 
 @pytest.fixture(scope="module")
-def sampled():
-    return reference.Reference(concordance_2004()).log_evidences()
+def sampler():
+    return reference.Reference(concordance_2004())
+
+
+@pytest.fixture(scope="module")
+def sampled(sampler):
+    return sampler.log_evidences()
 
 
 def test_the_2004_table_matches_importance_sampling(table, sampled):
@@ -44,7 +49,7 @@ def test_the_2004_table_matches_importance_sampling(table, sampled):
     draw(figures["beside_the_paper"](table))
 
 
-def test_reweighting_gives_the_shifts_that_a_new_integration_does(table, sampled):
+def test_reweighting_gives_the_shifts_that_a_new_integration_does(table, sampler, sampled):
     choices, whole = example("concordance_2004/choices"), concordance_2004()
     reweighted = dict(choices["choices"](table))
     wmap = wmap1()
@@ -62,7 +67,7 @@ def test_reweighting_gives_the_shifts_that_a_new_integration_does(table, sampled
         ),
     }
     for name, model in variants.items():
-        direct = reference.Reference(model).log_evidences()
+        direct = reference.Reference(model, sampler.parts).log_evidences()
         for row, shift, error in zip(reference.ROWS, *reweighted[name], strict=True):
             (new, new_error), (old, old_error) = reference.log_r(direct, row), reference.log_r(sampled, row)
             assert shift == pytest.approx(new - old, abs=4 * np.linalg.norm([error, new_error, old_error])), name

@@ -17,9 +17,10 @@ from jaxev._benchmark.problems import SPEED_PROBLEMS
 pytestmark = pytest.mark.slow
 
 SEEDS = dict.fromkeys(HARDER_PROBLEMS, 2) | dict.fromkeys(SPEED_PROBLEMS, 10) | {"gauss200": 1, "loggamma30": 3}
+CALIBRATED = "banana8", "mixture10", "loggamma10", "funnel10"  # with 100 seeds each, by benchmarks/calibration.py
 
 
-@pytest.mark.parametrize("name", SEEDS)
+@pytest.mark.parametrize("name", [name for name in SEEDS if name not in CALIBRATED])
 def test_every_seed_is_right_by_default(name):
     problem = (SPEED_PROBLEMS | HARDER_PROBLEMS)[name]()
     for seed in range(SEEDS[name]):

@@ -44,7 +44,7 @@ def is_overflow(values: Callable[[Program, Array], Array], program: Program, poi
         return _Edge(line[inside - 1], line[inside], along[inside])
 
     lowest = repeat(3, closer, _Edge(point, others[xp.argmax(known)], known.max())).log_density
-    data = [xp.nan_to_num(a, nan=xp.nan, posinf=1e30, neginf=-1e30) if a.dtype.kind == "f" else a for a in program.data]
+    data = [xp.where(xp.isinf(a), xp.clip(a, -1e30, 1e30), a) if a.dtype.kind == "f" else a for a in program.data]
     computed = values(dataclasses.replace(program, data=data), xp.resize(point, others.shape))[0] == xp.inf
     # A NaN is far more often a slip, such as a negative width. So log L must have run out of digits on the way to it.
     undefined = xp.isnan(value) & (lowest < -(xp.finfo(known.dtype).max ** 0.6))

@@ -12,15 +12,17 @@ from jaxev._tempering import adaptation, growth, judge, probing, rounds, scout, 
 from jaxev._tempering.overflow import excused
 from jaxev._tempering.state import Run, Stage
 
-STAGES: dict[Stage, Callable[[Target, Run], Run]] = {
+Step = Callable[[Target, Run], Run]
+
+STAGES: dict[Stage, Step] = {
     Stage.WARM: warm.warm,
     Stage.DRAW: scout.draw,
     Stage.ANNEAL: scout.anneal,
     Stage.BEND: lambda _, run: adaptation.bend(run),
     Stage.REFIT: adaptation.refit,
     Stage.SEARCH: search.search,
-    Stage.TUNE: rounds.tune,
-    Stage.SAMPLE: rounds.sample,
+    Stage.TUNE: rounds.advance,
+    Stage.SAMPLE: rounds.advance,
     Stage.JUDGE: lambda _, run: judge.judge(run),
 }
 HOST_STAGES = STAGES | {Stage.GROW: lambda _, run: growth.grown(run), Stage.SHORTCUT: shortcut.shortcut}
@@ -44,17 +46,18 @@ def steps(target: Target, run: Run) -> Iterator[Run]:
 def complete(target: Target, run: Run, resumed: bool) -> Run:
     """The same steps as pure JAX. Shapes cannot change here, so a ladder that wants more rungs runs longer instead."""
 
-    def repeated(stage: Stage, run: Run) -> Run:
+    def repeated(step: Step, run: Run) -> Run:
+        stages = xp.array([stage for stage in STAGES if STAGES[stage] is step])
         return jax.lax.while_loop(
-            lambda run: (run.stage == stage) & _may_continue(run),
-            lambda run: STAGES[stage](within_reach(target, run), run),
+            lambda run: (run.stage == stages).any() & _may_continue(run),
+            lambda run: step(within_reach(target, run), run),
             run,
         )
 
     def one_pass(run: Run) -> Run:
-        # A loop for each stage, not one switch: under vmap a switch would run every stage at every step.
-        for stage in (stage for stage in STAGES if resumed or stage is not Stage.WARM):
-            run = repeated(stage, run)
+        # A loop for each step, not one switch: under vmap a switch would run them all every time.
+        for step in dict.fromkeys(STAGES[stage] for stage in STAGES if resumed or stage is not Stage.WARM):
+            run = repeated(step, run)
         run = excused(within_reach(target, run), run, run.chains.x[-1])
         return update(run, stage=xp.where(run.stage == Stage.GROW, Stage.REFIT, run.stage))
 

@@ -16,13 +16,11 @@ FLUSHED = 0.08
 HOPELESS = -30.0  # a swap this unlikely comes from a zero likelihood, which no spacing would help
 
 
-def tune(target: Target, run: Run) -> Run:
-    run = branch(run.round.tuning == 0, lambda: _begin(run), lambda: run)
-    return branch(run.round.tuning > 0, lambda: _adapt(*_block(target, run)), lambda: update(run, stage=Stage.SAMPLE))
-
-
-def sample(target: Target, run: Run) -> Run:
-    return _record(*_block(target, run))
+def advance(target: Target, run: Run) -> Run:
+    """One block, to tune or to measure."""
+    run = branch((run.stage == Stage.TUNE) & (run.round.tuning == 0), lambda: _begin(run), lambda: run)
+    run, block = _block(target, run)
+    return branch(run.round.tuning > 0, lambda: _adapt(run, block), lambda: _record(run, block))
 
 
 def _block(target: Target, run: Run) -> tuple[Run, Block]:
