@@ -34,7 +34,7 @@ class Budget:
     calls_python: bool = False
     calls: Counter[Hashable] = field(default_factory=Counter)
     stop: BaseException | None = None
-    failure: Exception | None = None  # the last that a plain Python likelihood raised
+    working_points: dict[Hashable, Any] = field(default_factory=dict)
 
     @staticmethod
     def of(max_seconds: float | None, max_calls: float | None) -> "Budget":
@@ -78,17 +78,15 @@ def admit(function: Hashable) -> bool:
     return budget.stop is None
 
 
-def note_failure(error: Exception) -> None:
-    _current().failure = error
-
-
-def last_failure() -> Exception | None:
-    return _current().failure
+def working_points() -> dict[Hashable, Any]:
+    """For each plain Python likelihood, a point at which it has worked."""
+    return _current().working_points
 
 
 def interrupt(cause: BaseException) -> None:
     """Have the step in progress end with this exception, which could not leave compiled code by itself."""
-    _current().stop = cause
+    budget = _current()
+    budget.stop = budget.stop or cause
 
 
 def run(compiled: Callable[..., Result], *args: Any) -> Result:

@@ -5,6 +5,7 @@ import itertools
 import math
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -261,16 +262,24 @@ def test_a_plain_likelihood_that_returns_nothing_is_told_so():
         jaxev.evidence(jaxev.Model({"x": dist.Normal()}, jaxev.numpy_likelihood(lambda p: None)))
 
 
-def test_a_failure_by_chance_is_quoted():
-    calls = itertools.count()
+@pytest.mark.parametrize(("first", "last"), [(5000, 5000), (20_000, np.inf)])
+def test_a_failure_by_chance_stops_the_run_at_once_and_loses_no_work(first, last, tmp_path):
+    solver = SimpleNamespace(calls=0, first=first)
 
     def likelihood(p):
-        if next(calls) == 100:
+        solver.calls += 1
+        if solver.first <= solver.calls <= last:
             raise OSError("the disk is busy")
-        return -(p["x"] ** 2)
+        return -(p["x"] ** 2) / 2
 
+    model, path = jaxev.Model({"x": dist.Normal()}, jaxev.numpy_likelihood(likelihood)), tmp_path / "run.npz"
     with pytest.raises(jaxev.InputError, match="the disk is busy"):
-        jaxev.evidence(jaxev.Model({"x": dist.Normal()}, jaxev.numpy_likelihood(likelihood)))
+        jaxev.evidence(model, checkpoint=path)
+    assert solver.calls <= first + 2
+    assert path.exists()
+    solver.first = np.inf
+    z = jaxev.evidence(model, checkpoint=path)
+    assert z.log_z == pytest.approx(-np.log(2) / 2, abs=4 * z.error)
 
 
 def test_numpy_data_may_lie_under_a_support_that_moves():

@@ -1,5 +1,6 @@
 """Likelihoods that JAX cannot trace."""
 
+import contextlib
 import copy
 import functools
 from collections.abc import Callable
@@ -12,6 +13,11 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxev import _budget as budget
+from jaxev.errors import InputError
+
+
+class ChanceFailure(InputError):
+    """A likelihood failed for a reason other than its parameters."""
 
 
 def numpy_likelihood(function: Callable[[dict[str, Any]], float]) -> Callable[[dict[str, Any]], ArrayLike]:
@@ -63,16 +69,48 @@ class _OverBatch:
 
         That becomes a +inf which is no overflow. The engine stops at it, and calls the point again to explain it.
         """
-        failure, overflows = float(np.finfo(self.dtype).max), []
-        if not budget.admit(self.function):
-            return failure
         try:
-            with np.errstate(all="ignore", divide="call", over="call", call=lambda *kind: overflows.append(kind)):
-                value = float(np.asarray(self.function(parameters)).item())
-        except Exception as error:
-            budget.note_failure(error)
-            return failure
+            try:
+                value = self._value(parameters)
+            except Exception as error:
+                self._refuse_chance(error, parameters)
+                return self._failure
         except BaseException as cause:
             budget.interrupt(cause)
-            return failure
-        return failure if value == np.inf and not overflows else value
+            return self._failure
+        if value < self._failure:
+            budget.working_points().setdefault(self.function, parameters)
+        return value
+
+    @property
+    def _failure(self) -> float:
+        return float(np.finfo(self.dtype).max)
+
+    def _value(self, parameters: dict[str, Any]) -> float:
+        if not budget.admit(self.function):
+            return self._failure
+        overflows, own = [], {name: value.copy() for name, value in parameters.items()}
+        with np.errstate(all="ignore", divide="call", over="call", call=lambda *kind: overflows.append(kind)):
+            value = float(np.asarray(self.function(own)).item())
+        return self._failure if value == np.inf and not overflows else value
+
+    def _refuse_chance(self, error: Exception, parameters: dict[str, Any]) -> None:
+        """Far out in the tails a failure counts as L = 0, which is sound only if the point is its cause."""
+
+        def works(parameters: dict[str, Any]) -> bool:
+            with contextlib.suppress(Exception):
+                self._value(parameters)
+                return True
+            return False
+
+        known = budget.working_points().get(self.function)
+        if works(parameters):
+            symptom = "and not when it was called there again"
+        elif known is not None and not works(known):
+            symptom = "and now fails where it worked before"
+        else:
+            return
+        raise ChanceFailure(
+            f"A plain Python likelihood raised {error!r} at a point, {symptom}. If what it calls can fail by chance, "
+            "retry that inside it. A run with a checkpoint carries on from where it stopped."
+        ) from error

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxev._arrays import Array, finite, on_host, put, repeat, xp
-from jaxev._budget import last_failure
 from jaxev._model import terms
 from jaxev._model.chart import Chart
 from jaxev._model.program import Program, evaluated
@@ -98,8 +97,7 @@ def explain_fault(traced: TracedModel, x: np.ndarray, chart: Chart, datasets: Se
             "in logarithms, or keep the prior out of there."
         )
         return InputError(f"The log-likelihood of dataset {dataset!r} is {value} at {point}. {cure}")
-    failure = f" with {raised!r}" if (raised := last_failure()) else ""
     return InputError(
-        f"A likelihood of {terms.listing(datasets)} failed at a point{failure}, and not when it was called there "
+        f"A likelihood of {terms.listing(datasets)} failed at a point, and not when it was called there "
         "again. It must depend on its parameters alone; if what it calls can fail by chance, retry that inside it."
     )

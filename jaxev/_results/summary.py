@@ -4,15 +4,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from jaxev._display.posterior import Posterior, columns
 from jaxev._display.table import Report, to_scale, verdict
 from jaxev._model.terms import listing
 from jaxev._results.result import Tabular
 from jaxev.errors import InputError
-
-REACH = 2.5  # in σ: a tail's width is taken from this quantile, so that skew and lesser modes count
 
 
 class Marginal(NamedTuple):
@@ -58,20 +55,6 @@ def summarise(posterior: Posterior) -> Summary:
     if periodic := [name for name, prior in posterior.priors.items() if prior.periodic]:
         sentences.append(f"Periodic, so an interval may cross the seam: {', '.join(periodic)}.")
     return Summary(posterior.datasets, marginals, tuple(sentences))
-
-
-@np.errstate(invalid="ignore")
-def tail_quantiles(posterior: Posterior, mass: Posterior | None) -> dict[str, np.ndarray]:
-    """For each parameter that the data read, shaped (2, 3, elements): the posterior's, and the constrained prior's."""
-
-    def quantiles(draws: np.ndarray) -> np.ndarray:
-        return np.quantile(draws, special.ndtr([-REACH, 0, REACH]), axis=0).reshape(3, -1)
-
-    return {
-        name: np.stack([quantiles(posterior.samples[name]), quantiles(mass.samples[name] if mass else prior.draws)])
-        for name, prior in posterior.priors.items()
-        if prior.needed and not prior.periodic
-    }
 
 
 @np.errstate(invalid="ignore")  # a derived quantity may be infinite

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxev._arrays import epsilon
 from jaxev._budget import Budget, BudgetSpent
+from jaxev._model.external import ChanceFailure
 from jaxev._model.faults import explain_fault
 from jaxev._model.model import Subset
 from jaxev._model.traced import TracedModel
@@ -65,7 +66,7 @@ def schedule(traced: TracedModel, tolerances: Tolerances, options: Options, budg
                 unfinished = [subset for subset in wanted if runs[subset].stage != Stage.DONE]
                 for index, subset in enumerate(unfinished):
                     advance(subset, len(unfinished) - index)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, ChanceFailure):
         if checkpoint is not None and loaded:
             checkpoint.save(runs)
         raise
