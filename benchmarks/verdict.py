@@ -19,7 +19,7 @@ import jaxev
 from jaxev._results.consistency import Consistency, Roles
 from jaxev._results.ratio import joined
 from jaxev._results.replicates import Replicates
-from jaxev._results.summary import REACH
+from jaxev._results.shifts import REACH
 from jaxev._results.verdict import MILD_TENSION, TENSION
 from jaxev._tempering.state import LEAST_LADDERS
 from jaxev._verbs.consistency import EFFECTIVE_SAMPLES, checked_splits
@@ -68,6 +68,21 @@ def closed_form(data, members, prior_width):
     return np.stack([log_z, mean, variance]).sum(2)
 
 
+class ExactDraws:
+    """What endless samples of a round posterior would give."""
+
+    def __init__(self, mean, width, prior_width):
+        self.mean, self.width = mean, width
+        self.tails = np.multiply.outer([width, prior_width], [-REACH, 0, REACH])[..., None]
+        self.quantiles = {"x": np.array([[mean], [0 * mean]]) + self.tails}
+
+    def along(self, _, direction):
+        return np.array([[[self.mean @ direction]], [[0]]]) + self.tails * np.linalg.norm(direction)
+
+    def moments(self, _):
+        return self.mean, self.width**2 * np.eye(len(self.mean))
+
+
 def simulator(count, prior_width, samples=EFFECTIVE_SAMPLES, subsets=None):
     """A function from a generator and data to the `Consistency` that a run with so many samples might give."""
     model = model_of(np.zeros((count, 1)), prior_width)
@@ -83,20 +98,20 @@ def simulator(count, prior_width, samples=EFFECTIVE_SAMPLES, subsets=None):
         errors = np.vstack([np.full(len(groups), LOG_Z_ERROR), np.sqrt(spread / samples)])
         replicates = rng.normal(exact.T, errors.T * LEAST_LADDERS**0.5, (LEAST_LADDERS, len(groups), 3))
         precision = members.sum(1, keepdims=True) + prior_width**-2
-        tails = np.array([-REACH, 0, REACH])[:, None, None]
-        quantiles = np.broadcast_arrays(members @ data / precision + tails / precision**0.5, tails * prior_width)
+        means = members @ data / precision
         evidences = {
             group: SimpleNamespace(
                 log_likelihood=(),
                 replicates=Replicates(*values),
-                tail_quantiles={"x": own},
+                priors={},
+                draws_for_shifts=ExactDraws(mean, width, prior_width),
                 diagnostics=None,
                 reliable=True,
                 warnings=(),
                 notes=(),
             )
-            for group, values, own in zip(
-                groups, np.moveaxis(replicates, 0, -1), np.moveaxis(quantiles, 2, 0), strict=True
+            for group, values, mean, width in zip(
+                groups, np.moveaxis(replicates, 0, -1), means, precision.ravel() ** -0.5, strict=True
             )
         }
         return Consistency(names, splits, evidences, gaussians, Roles(("x",), {}, ()), 1.0)

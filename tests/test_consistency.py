@@ -153,16 +153,25 @@ def test_an_offset_that_dominates_the_error_gives_the_tension_that_integrating_i
     assert r.verdict.startswith("The datasets do not agree" if gap > 3 else "The datasets agree")
 
 
+def test_a_log_normal_nuisance_gives_the_tension_that_its_logarithm_would():
+    datasets = {
+        "a": lambda p: norm.logpdf(0, p["x"], 0.15),
+        "b": lambda p: norm.logpdf(-6, p["x"] + jnp.log(p["c"]), 0.15),
+    }
+    r = jaxev.consistency(jaxev.Model({"x": dist.Normal(0, 1000), "c": dist.LogNormal(0, 1.5)}, datasets))
+    assert r.sigma == pytest.approx(6 / math.hypot(1.5, 0.15, 0.15), abs=4 * r.sigma_error)
+
+
 def test_a_common_pull_against_the_prior_hides_no_tension():
     def measuring(x):
-        return lambda p: norm.logpdf(x, p["x"]) + norm.logpdf(6, p["w"])
+        return lambda p: norm.logpdf(x, p["x"] + 10 * p["w"]) + norm.logpdf(6, p["w"])
 
     prior = {"x": dist.Uniform(-5000, 5000), "w": dist.Normal()}
     r = jaxev.consistency(jaxev.Model(prior, {"a": measuring(0.0), "b": measuring(6.0)}))
     assert r.sigma < 2
-    assert r.widest_shift.parameter == "x"
-    # Ten trials. The quantiles of 4,000 samples leave an error of 0.12.
-    assert r.corrected_sigma == pytest.approx(stats.norm.isf(10 * stats.norm.sf(6 / 2**0.5)), abs=4 * 0.12)
+    assert r.widest_shift.parameters == ("x", "w")
+    # χ² is 18, and the test has a tenth of the false alarms. The quantiles of 4,000 samples leave an error of 0.12.
+    assert r.corrected_sigma == pytest.approx(stats.norm.isf(10 * stats.chi2.sf(18, 2) / 2), abs=4 * 0.12)
     assert "Do not quote σ" in str(r)
 
 

@@ -13,8 +13,7 @@ from pytest import approx  # noqa: PT013
 from scipy import stats
 
 from jaxev._results.consistency import Roles
-from jaxev._results.shifts import widest_shift
-from jaxev._results.summary import REACH
+from jaxev._results.shifts import Draws, widest_shift
 from jaxev._results.verdict import corrected_sigma, missing_sigmas, verdict
 
 BENCHMARK = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "verdict.py")))
@@ -104,7 +103,7 @@ def test_a_noisy_sigma_counts_for_less_and_shows_its_error():
     [
         ([0, 0], "no verdict", "with no σ"),
         ([0, 2.5 * 2**0.5], "no verdict", "at least 1.9σ"),
-        ([0, 3 * 2**0.5], "mild tension, or worse", "at least 2.5σ in 'x'"),  # five trials at 3σ
+        ([0, 3 * 2**0.5], "mild tension, or worse", "at least 2.3σ"),
         ([0, 5 * 2**0.5], "do not agree", "at least 4.3σ"),
         ([0, 0, 0], "no verdict", "d0 vs d1"),
     ],
@@ -128,9 +127,9 @@ def test_a_longer_run_is_no_cure_for_the_noise_of_a_nuisance_prior():
     ("prior", "narrow"), [(stats.norm(), stats.norm(6, 0.1)), (stats.uniform(0, 1e4), stats.norm(1, 0.1))]
 )
 def test_a_posterior_far_from_the_prior_is_no_shift_from_a_dataset_that_says_nothing(prior, narrow):
-    levels = stats.norm.cdf([-REACH, 0, REACH])[:, None]
-    parts = [{"x": np.stack([each.ppf(levels), prior.ppf(levels)])} for each in (narrow, prior)]
-    assert widest_shift(parts).sigma == 0
+    rng = np.random.default_rng(0)
+    parts = [Draws({"x": each.rvs((4000, 2), rng)}, {"x": prior.rvs((2048, 2), rng)}) for each in (narrow, prior)]
+    assert widest_shift(parts).sigma < 1
 
 
 def test_the_cure_for_a_noisy_d_gives_a_sigma():

@@ -17,7 +17,8 @@ from jaxev._model.readout import SitePrior
 from jaxev._results.replicates import Replicates, mean_and_error
 from jaxev._results.result import Result
 from jaxev._results.reweighting import ReweightedEvidence, reweighted
-from jaxev._results.summary import Summary, summarise, tail_quantiles
+from jaxev._results.shifts import Draws
+from jaxev._results.summary import Summary, summarise
 from jaxev._storage.records import storable
 from jaxev.errors import InputError
 
@@ -117,8 +118,8 @@ class Evidence(Result):
         return 2 * float(self.replicates.var_log_likelihood.mean())
 
     @functools.cached_property
-    def tail_quantiles(self) -> dict[str, np.ndarray]:
-        return tail_quantiles(self, self.prior_mass) if self.reliable else {}
+    def draws_for_shifts(self) -> Draws:
+        return Draws.of(self, self.prior_mass) if self.reliable else Draws({}, {})
 
     def report(self) -> Report:
         log_z, mean, variance = self.replicates

@@ -22,6 +22,7 @@ from jaxev._results.suspiciousness import (
     sigma_of,
     suspiciousness,
     tension,
+    with_plainest_priors,
 )
 from jaxev.errors import InputError
 
@@ -70,7 +71,7 @@ class Ratio:
         The log S and d behind p and sigma. They are those above, unless the prior of a parameter takes up some of
         the tension. Those priors, its `nuisances`, then count as part of the likelihood.
     widest_shift
-        The shared `parameter` whose posteriors lie furthest apart, and a cautious `sigma` from that alone.
+        The shared `parameters` in which the posteriors lie furthest apart, and a cautious `sigma` from those alone.
     support_shift
         The part of log R that comes from regions of zero likelihood, without any data agreeing.
     """
@@ -124,7 +125,7 @@ class Ratio:
 
     @functools.cached_property
     def least_sigma(self) -> float:
-        """The tension that the verdict counts: the most that log S, R or one parameter shows, given their errors.
+        """The tension that the verdict counts: the most that log S, R or the widest shift shows, given their errors.
 
         Where `sigma` is undefined, log S shows the tension that remains however large d may be. R bounds a p-value
         whatever the posteriors' shapes: if the datasets agree, the mean of 1/R is at most 1, so P(R ≤ r) ≤ r.
@@ -138,7 +139,7 @@ class Ratio:
         return float(np.fmax(max(by_s, self.widest_shift.sigma), sigma_of(self.log_r + self.error**2 / 2)))
 
 
-@np.errstate(over="ignore", invalid="ignore")
+@np.errstate(all="ignore")
 def ratio(
     split: Split,
     whole: Group,
@@ -157,7 +158,7 @@ def ratio(
     # A constraint's mass is in every evidence, ladder by ladder, so its error enters the right number of times.
     log_rs, log_ss, _ = contrast(lambda group: np.array(evidences[group].replicates))
     log_r, error = mean_and_error(log_rs)
-    joint, parts = evidences[whole], [evidences[group] for group in split]
+    joint, *parts = with_plainest_priors([evidences[group] for group in (whole, *split)])
     plain, nuisances = suspiciousness(joint, parts), pulled_nuisances(joint, parts)
     tested = suspiciousness(joint, parts, nuisances) if nuisances else plain
 
@@ -185,7 +186,7 @@ def ratio(
         tested.sigma,
         tested.sigma_error,
         tested,
-        widest_shift([z.tail_quantiles for z in parts]),
+        widest_shift([evidences[group].draws_for_shifts for group in split]),
         0.0 if abs(support_shift) < 3 * support_noise else support_shift,
         all(evidences[group].reliable for group in (*split, whole)),
     )

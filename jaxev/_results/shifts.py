@@ -1,46 +1,98 @@
-"""How far apart the posteriors of one shared parameter lie.
+"""How far apart two posteriors lie in the parameters that they share.
 
-log S sums over all directions, so other terms can cancel a tension in one: a pull against the prior that the datasets
-have in common, or latent parameters between a shared one and the data.
+log S sums over everything, so other terms can cancel a tension: a pull against the prior that the datasets have in
+common, or latent parameters between a shared one and the data. A shift sees the shared parameters alone.
 """
 
+import functools
 import itertools
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
-from jaxev._results.summary import REACH
-from jaxev._results.suspiciousness import sigma_of
+from jaxev._display.posterior import Posterior
 
+REACH = 2.5  # in σ: a tail's width is taken from this quantile, so that skew and lesser modes count
 PRIOR_MARGIN = 1.2  # for the noise of those quantiles
-MOST = 4.5  # in σ. Thousands of samples say nothing of the tails beyond
-TRIALS = 5  # for each comparison, so that this test adds at most a fifth to the false alarms
+LEAST_P = 2 * special.ndtr(-4.5)  # thousands of samples say nothing of the tails beyond
+SHARE = 0.1  # of the false alarms, that the single parameters may add; and as much for their best combination
+MOST_COMBINED, FITTED = 64, 2048  # elements, and the samples that choose their combination
 
 
 @dataclass(frozen=True)
 class Shift:
-    """The parameter on which two groups differ most, and the tension after allowing for the search."""
+    """The parameters in which two groups differ most, and the tension after allowing for the search."""
 
-    parameter: str | None = None
+    parameters: tuple[str, ...] = ()
     sigma: float = 0.0
 
 
-def widest_shift(parts: Sequence[Mapping[str, np.ndarray]]) -> Shift:
-    """From each group's `tail_quantiles`."""
-    gaps = [
-        (name, _beyond_prior(a[name], b[name])) for a, b in itertools.combinations(parts, 2) for name in a if name in b
-    ]
-    if not gaps:
-        return Shift()
-    name, gap = max(gaps, key=lambda item: item[1].max())
-    trials = TRIALS * sum(gap.size for _, gap in gaps)
-    return Shift(name, float(sigma_of(math.log(2 * trials) + special.log_ndtr(-min(gap.max(), MOST)))))
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Of each parameter that some datasets read, in rows: from the posterior, and from the constrained prior."""
+
+    posterior: Mapping[str, np.ndarray]
+    prior: Mapping[str, np.ndarray]
+
+    @staticmethod
+    def of(posterior: Posterior, mass: Posterior | None) -> "Draws":
+        read = {name: prior.draws for name, prior in posterior.priors.items() if prior.needed and not prior.periodic}
+        return Draws({name: posterior.samples[name] for name in read}, mass.samples if mass else read)
+
+    @functools.cached_property
+    def quantiles(self) -> dict[str, np.ndarray]:
+        """Shaped (2, 3, elements): the posterior's and the prior's."""
+        return {
+            name: np.stack([_quantiles(_columns(each, [name])) for each in (self.posterior, self.prior)])
+            for name in self.posterior
+        }
+
+    def along(self, names: Sequence[str], direction: np.ndarray) -> np.ndarray:
+        """Likewise, of one combination."""
+        return np.stack(
+            [_quantiles(_columns(each, names) @ direction[:, None]) for each in (self.posterior, self.prior)]
+        )
+
+    def moments(self, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        step = -(-len(self.posterior[names[0]]) // FITTED)
+        x = _columns({name: self.posterior[name][::step] for name in names}, names)
+        return x.mean(0), np.cov(x.T)
+
+
+def _columns(draws: Mapping[str, np.ndarray], names: Sequence[str]) -> np.ndarray:
+    return np.hstack([draws[name].reshape(len(draws[name]), -1) for name in names], dtype=float)
+
+
+def _quantiles(x: np.ndarray) -> np.ndarray:
+    return np.quantile(x, special.ndtr([-REACH, 0, REACH]), axis=0)
 
 
 @np.errstate(all="ignore")
+def widest_shift(parts: Sequence[Draws]) -> Shift:
+    pairs = list(itertools.combinations(parts, 2))
+    p, names = min((test for pair in pairs for test in _tests(*pair)), default=(1.0, ()))
+    return Shift(names, abs(float(special.ndtri(min(p * len(pairs) / SHARE, 1) / 2))))
+
+
+def _tests(a: Draws, b: Draws) -> Iterator[tuple[float, tuple[str, ...]]]:
+    """A p-value for each parameter, which allows for the others; and one for Fisher's linear discriminant."""
+    gaps = {name: _beyond_prior(a.quantiles[name], b.quantiles[name]) for name in a.quantiles if name in b.quantiles}
+    names, count = tuple(gaps), sum(gap.size for gap in gaps.values())
+    for name, gap in gaps.items():
+        yield count * max(2 * special.ndtr(-gap.max()), LEAST_P), (name,)
+    if not 1 < count <= MOST_COMBINED:
+        return
+    (first, own), (second, other) = a.moments(names), b.moments(names)
+    scale = np.sqrt(np.diag(own + other)) + np.finfo(float).tiny
+    correlation, difference = np.nan_to_num((own + other) / scale / scale[:, None]), (first - second) / scale
+    direction = np.linalg.lstsq(correlation, np.nan_to_num(difference), rcond=1e-12)[0]
+    if direction @ difference > count:  # or else it is less than chance gives
+        (gap,) = _beyond_prior(a.along(names, direction / scale), b.along(names, direction / scale))
+        yield count * LEAST_P + stats.chi2.sf(gap**2, count), names
+
+
 def _beyond_prior(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """A dataset that says little leaves the prior, and a posterior far from that is no tension between the two."""
     first, second, prior = a[0], b[0], a[1]

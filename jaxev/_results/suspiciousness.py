@@ -1,7 +1,7 @@
 """The suspiciousness as a test of tension, with and without the priors of nuisance parameters."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special, stats
@@ -62,6 +62,34 @@ def suspiciousness(whole: Evidence, parts: list[Evidence], nuisances: tuple[str,
     without_each = tension((count * log_s - log_ss) / (count - 1), (count * d - ds) / (count - 1))
     p_error, sigma_error = (float(values.std() * (count - 1) ** 0.5) for values in without_each)  # the jackknife
     return Suspiciousness(nuisances, log_s, log_s_error, d, d_error, p, p_error, sigma, sigma_error)
+
+
+def with_plainest_priors(evidences: list[Evidence]) -> list[Evidence]:
+    """Each prior as the density of its positive parameter's logarithm, where that varies less.
+
+    A pull on a prior would otherwise count its Jacobian too, and a log-normal would differ from the normal that it is.
+    """
+
+    def logged(values: np.ndarray) -> np.ndarray:
+        return np.log(values).sum(tuple(range(1, values.ndim)))
+
+    def changed(z: Evidence) -> Evidence:
+        priors = {
+            name: z.priors[name]._replace(
+                log_density=z.priors[name].log_density + logged(z.samples[name]),
+                draws_log_density=z.priors[name].draws_log_density + logged(z.priors[name].draws),
+            )
+            for name in names
+        }
+        return replace(z, priors=z.priors | priors, prior_mass=z.prior_mass and changed(z.prior_mass))
+
+    names = [
+        name
+        for name, prior in evidences[0].priors.items()
+        if np.all(prior.draws > 0)
+        and np.var(prior.draws_log_density + logged(prior.draws)) < prior.draws_log_density.var()
+    ]
+    return list(map(changed, evidences)) if names else evidences
 
 
 def pulled_nuisances(whole: Evidence, parts: list[Evidence]) -> tuple[str, ...]:

@@ -96,7 +96,8 @@ def _has_tension(r: Ratio) -> bool:
 def _tension(r: Ratio) -> str:
     if r.least_sigma == r.widest_shift.sigma > 0 and not round(r.least_sigma, 1) <= round(r.sigma, 1):
         otherwise = f", where log S shows {r.sigma:.1f}σ" if r.has_sigma else ""
-        return f"a tension of at least {r.least_sigma:.1f}σ in {r.widest_shift.parameter!r}{otherwise}"
+        sites = few([repr(site) for site in r.widest_shift.parameters])
+        return f"a tension of at least {r.least_sigma:.1f}σ in {sites}{otherwise}"
     if not r.has_sigma:
         return f"a tension of at least {r.least_sigma:.1f}σ" if r.least_sigma else "with no σ"
     if round(r.least_sigma, 1) > round(r.sigma, 1):
@@ -131,7 +132,7 @@ def missing_sigmas(ratios: Sequence[Ratio], datasets: Sequence[str]) -> Iterator
 
 def understated_sigmas(ratios: Sequence[Ratio], datasets: Sequence[str]) -> Iterator[str]:
     if rows := [r for r in ratios if r.widest_shift.sigma > max(r.sigma + UNDERSTATED, MILD_TENSION) and r.has_sigma]:
-        sites = few(list(dict.fromkeys(repr(r.widest_shift.parameter) for r in rows)))
+        sites = few(list(dict.fromkeys(repr(site) for r in rows for site in r.widest_shift.parameters)))
         yield f"Do not quote σ for {names(rows, datasets)}: the posteriors of {sites} lie further apart than it says."
 
 
