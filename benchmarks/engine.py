@@ -24,7 +24,7 @@ from jaxev._benchmark.large import LARGE_PROBLEMS
 from jaxev._benchmark.problems import SPEED_PROBLEMS
 from jaxev._engine import driver
 from jaxev._engine.blank import new_run
-from jaxev._engine.search import least_basin
+from jaxev._engine.findings import findings
 from jaxev._engine.state import Check, Goal
 from jaxev._model.traced import TracedModel
 from jaxev._statistics import standard_error
@@ -57,7 +57,7 @@ def row(problem, seed, target_error, max_evaluations, without):
         f"{found.log_z.mean() - problem.truth:+.3f} ± {standard_error(found.log_z):.3f}",
         ", ".join(check.name.lower() for check in Check if found.failed[check]) or ("" if found.done else "unfinished"),
         f"{run.reference.size}, {int(run.ladder.rungs) - 1}",
-        f"{least_basin(run):.1%}",
+        f"{findings(run).least_basin:.1%}",
         f"{spent.total():,}",
         ", ".join(f"{name} {count / spent.total():.0%}" for name, count in spent.most_common(3)),
         f"{time.perf_counter() - start:.1f}",

@@ -14,8 +14,10 @@ from scipy import stats
 import jaxev
 from jaxev._arrays import HASTY, new_key
 from jaxev._benchmark import awkward, large
+from jaxev._budget import Budget, BudgetSpent
 from jaxev._engine import driver, mbar, warm
 from jaxev._engine.blank import new_run
+from jaxev._engine.findings import findings
 from jaxev._engine.kernels import KERNELS
 from jaxev._engine.moves import Method, Noise, Rung, moved
 from jaxev._engine.rounds import respaced
@@ -72,6 +74,11 @@ def test_the_sums_correct_a_guess_at_log_z():
     assert guess[2] + change[:, 2].mean() == pytest.approx(2, abs=4 * standard_error(change[:, 2]))
     assert standard_error(change[:, 2]) < 0.015
     np.testing.assert_allclose(mbar.corrections(mbar.recentred(sums, change.mean(0))).mean(0), 0, atol=1e-9)
+    # The integrand, 4β, is straight. Each of 12,800 stones has a relative variance of e - 1.
+    moved_sums = mbar.recentred(sums, change.mean(0))
+    _, trapezoid, stones = mbar.textbook_estimates(moved_sums, betas, guess + change.mean(0), 3)
+    assert trapezoid == pytest.approx(2, abs=4 * 2 * (3 / 8 / 12_800) ** 0.5)
+    assert stones == pytest.approx(2, abs=4 * (2 * (math.e - 1) / 12_800) ** 0.5)
     log_weights[0, 0, 0], log_weights[0, 2, 0] = 1e3, -1e3
     assert jax.jit(mbar.bridged)(log_weights[:, 0], log_weights[:, 2]) == pytest.approx(2, abs=4 * 0.015)
 
@@ -122,12 +129,27 @@ def assert_right(run, problem):
     assert run.assessment.log_z.mean() == pytest.approx(problem.truth, abs=4 * standard_error(run.assessment.log_z))
 
 
+def test_a_budget_of_calls_ends_a_step_midway():
+    calls = []
+    model = jaxev.Model({"x": dist.Normal()}, jaxev.numpy_likelihood(lambda p: calls.append(p) or -(p["x"] ** 2)))
+    traced = TracedModel(model)
+    run = new_run(Goal(*np.array([0.05, 500])), traced.edges(model.datasets), new_key(0))
+    steps = driver.steps(run, driver.Setup.of(traced.target(model.datasets)))
+    calls.clear()
+    with pytest.raises(BudgetSpent), Budget(max_calls=100, calls_python=True):
+        next(steps)
+    assert len(calls) == 100
+
+
 @pytest.mark.slow
 def test_whole_runs_are_right():
     """In one dimension and one test, so that they share their compiled code."""
     wells = large.many_well(10)
     run = finished(wells)
     assert_right(run, wells)
+    found, error = findings(run), standard_error(run.assessment.log_z)
+    assert found.history[-1] == pytest.approx([run.evaluations, run.assessment.log_z.mean(), error])
+    assert found.log_like.mean() == pytest.approx(run.assessment.mean_log_like.mean(), abs=0.05)
     assert np.count_nonzero(run.reference.components.splits.share, axis=1).max() == 5
 
     means, widths = np.outer([0.5, -0.8], np.ones(10)), [0.25, 0.25]

@@ -63,13 +63,18 @@ def assess(run: Run) -> Run:
     return run._replace(
         start=jnp.where(again, Start.AGAIN, run.start),
         annealing=run.annealing._replace(attempt=run.annealing.attempt + lost),
-        assessment=new._replace(log_z=_with_error(new.log_z, unseen), failed=failed, done=done & ~again),
+        assessment=_noted(run, new._replace(log_z=_with_error(new.log_z, unseen), failed=failed, done=done & ~again)),
         round=run.round._replace(
             begun=~refitting, planned=jnp.where(done, sweeps, jnp.where(refitting, next_round, longer))
         ),
         fitting=select(refitting & ~settings.textbook, update(run.fitting, due=True, before=misfit), run.fitting),
         search=run.search._replace(planned=run.search.passes + searching, log_z=new.log_z.mean()),
     )
+
+
+def _noted(run: Run, new: Assessment) -> Assessment:
+    row = jnp.stack([run.evaluations, new.log_z.mean(), standard_error(new.log_z)])
+    return new._replace(number=new.number + 1, history=new.history.at[new.number].set(row, mode="clip"))
 
 
 def _with_error(values: Array, more: Array) -> Array:

@@ -20,6 +20,7 @@ from jaxev._reference.mixture import Component, Mixture
 LADDERS = 64  # independent, so the error has 63 degrees of freedom
 KEYS = 9  # the first makes the next step's, and the last two are for prior draws and for the sweep
 POSTPONED = 8
+HISTORY = 64
 
 # The numbers that each of the large arrays may hold, and its least and most rows. So a large model has less room.
 RUNGS, TEXTBOOK_RUNGS = (2**23, 16, 32), (2**23, 32, 128)
@@ -130,5 +131,14 @@ def _blank(goal: state.Goal, settings: state.Settings, edges: Edges, key: Array,
         round=state.Round(
             number=none, begun=no, tuning=none, planned=none, lifetime=none, log_like=zero, sums=sums, earlier=sums
         ),
-        assessment=state.Assessment(estimates, estimates, estimates, jnp.zeros(len(state.Check), bool), none, done=no),
+        assessment=state.Assessment(
+            estimates,
+            estimates,
+            estimates,
+            jnp.zeros(len(state.Check), bool),
+            none,
+            done=no,
+            number=none,
+            history=jnp.zeros((HISTORY, 3)),
+        ),
     )

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxev import _budget as budget
 from jaxev._arrays import COMPILER_OPTIONS, HASTY
 from jaxev._engine.state import Run, Tree
 
@@ -33,6 +34,17 @@ def compiled(function: Callable[Arguments, Result], hasty: bool = False) -> Call
     @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         return (inner if is_traced(args) else outermost)(*args, **kwargs)
+
+    return call
+
+
+def interruptible(function: Callable[..., Result]) -> Callable[..., Result]:
+    """`compiled`, for the programs that hold the model. A budget or Ctrl-C can end them midway."""
+    program = compiled(function)
+
+    @functools.wraps(function)
+    def call(*args: object) -> Result:
+        return program(*args) if is_traced(args) else budget.run(program, *args)
 
     return call
 

@@ -83,25 +83,23 @@ def _adopted(
     # A flow reaches down a tail only a little further each time, and shows the Gaussian's true axes as it goes. So the
     # two are fitted in turn, for as long as that covers mass which the last reference missed.
     missed = probes.log_target - old.log_density(probes.x) > search.log_z + NOVEL
-    shares = jnp.exp(jnp.fmin(probes.log_target - log_q - search.log_z, NOVEL)) * (probes.log_target > -jnp.inf)
-    untrained, growing = (
-        run.fitting.untrained.at[index].set(False),
-        jnp.mean(shares * missed) > GROWING * run.goal.error,
-    )
+    masses = jnp.exp(jnp.fmin(probes.log_target - log_q - search.log_z, NOVEL)) * (probes.log_target > -jnp.inf)
+    untrained = run.fitting.untrained.at[index].set(False)
+    growing = jnp.mean(masses * missed) > GROWING * run.goal.error
     again = ~untrained.any() & (growing | ~old.has_flows) & (run.fitting.turns < MOST_TURNS)
-    unseen = run.fitting.unseen.at[index].set(_unseen(mixture.at(index), probes, shares))
+    unseen = run.fitting.unseen.at[index].set(_unseen(mixture.at(index), probes, masses))
     fitting = run.fitting._replace(due=again, unseen=unseen, untrained=untrained, turns=again * (run.fitting.turns + 1))
     run = run.charged((state.stage + CHECKING) * run.batch)
     return run._replace(reference=run.reference.with_parts(mixture), fitting=fitting, search=search)
 
 
-def _unseen(component: Component, probes: Point, shares: Array) -> Array:
+def _unseen(component: Component, probes: Point, masses: Array) -> Array:
     """Roughly the share of the mass that lies further down a tail than the flow follows, where no chain may go.
 
     It is judged by the mass at the edge, where the scores begin to disagree with the flow's.
     """
     assert component.flow is not None
-    white = training.whitened(component, Sample(probes.x, probes.score, shares, jnp.zeros(())))
+    white = training.whitened(component, Sample(probes.x, probes.score, masses, jnp.zeros(())))
     misfit = (white.x + white.score) ** 2 @ component.flow.others
-    typical = jnp.exp(shares @ jnp.log(misfit + 1e-9) / shares.sum())
-    return BEYOND * jnp.mean(shares * (misfit > 3 + 4 * typical))
+    typical = jnp.exp(masses @ jnp.log(misfit + 1e-9) / masses.sum())
+    return BEYOND * jnp.mean(masses * (misfit > 3 + 4 * typical))

@@ -25,10 +25,12 @@ class Sums(NamedTuple):
     log_like: Array  # (2, ladders): at β = 1, the first two powers about a typical value
     rejections: Array  # (2, rungs - 1): of swaps with the rung above, and the swaps counted
     integrand: Array  # (2, rungs): the log weights where L is not zero, and their number
+    stones: Array  # (rungs - 1): the importance weights from each rung to the next, over their guessed mean
 
     @staticmethod
     def empty(rungs: int, ladders: int) -> "Sums":
-        return Sums(*map(jnp.zeros, [(), (rungs, rungs), (ladders, rungs), (2, ladders), (2, rungs - 1), (2, rungs)]))
+        shapes = (), (rungs, rungs), (ladders, rungs), (2, ladders), (2, rungs - 1), (2, rungs), (rungs - 1,)
+        return Sums(*map(jnp.zeros, shapes))
 
     @property
     def rejection_rates(self) -> Array:
@@ -48,6 +50,7 @@ def summed(betas: Array, log_z: Array, rungs: Array, log_weights: Array, log_lik
     alive = (log_weights > ZERO) & (np.arange(room)[:, None] < rungs)
     counted = alive[:, :-1] & alive[:, 1:]  # no spacing would help a zero likelihood
     rejected = -jnp.expm1(jnp.minimum(jnp.diff(betas)[:, None] * -jnp.diff(log_weights, axis=1), 0))
+    stones = jnp.exp(jnp.diff(betas)[:, None] * log_weights[:, :-1] - jnp.diff(log_z)[:, None]).sum((0, 2))
     return Sums(
         jnp.array(sweeps, float),
         curvature,
@@ -55,6 +58,7 @@ def summed(betas: Array, log_z: Array, rungs: Array, log_weights: Array, log_lik
         jnp.stack([log_like, log_like**2]).sum(1),
         jnp.stack([jnp.where(counted, rejected, 0), counted]).sum((1, 3)),
         jnp.stack([jnp.where(alive, log_weights, 0), alive]).sum((1, 3)),
+        jnp.where(np.arange(1, room) < rungs, stones, 0),
     )
 
 
@@ -67,7 +71,16 @@ def corrections(sums: Sums) -> Array:
 
 def recentred(sums: Sums, change: Array) -> Sums:
     """The sums about a guess that is higher by `change`."""
-    return sums._replace(residual=sums.residual - sums.curvature @ change / len(sums.residual))
+    residual = sums.residual - sums.curvature @ change / len(sums.residual)
+    return sums._replace(residual=residual, stones=sums.stones * jnp.exp(-jnp.diff(change)))
+
+
+def textbook_estimates(sums: Sums, betas: Array, log_z: Array, rungs: Array) -> tuple[Array, Array, Array]:
+    """The integrand at each rung; and log Z by the trapezoid rule, and by stepping stones (Xie et al. 2011)."""
+    draws, (total, alive), used = sums.sweeps * len(sums.residual), sums.integrand, np.arange(1, len(betas)) < rungs
+    integrand = total / alive
+    trapezoid = jnp.log(alive[0] / draws) + jnp.sum(jnp.diff(betas) * (integrand[1:] + integrand[:-1]) / 2, where=used)
+    return integrand, trapezoid, log_z[rungs - 1] + jnp.sum(jnp.log(sums.stones / draws), where=used)
 
 
 def bridged(lower: Array, upper: Array, gap: Array | float = 1) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxev._arrays import epsilon, finite, jax_key
-from jaxev._engine.compiling import compiled, is_traced, when
+from jaxev._engine.compiling import compiled, interruptible, is_traced, when
 from jaxev._engine.state import Domain, Point, Run, Tree, put
 from jaxev._model.chart import Chart
 from jaxev._model.program import Program
@@ -49,7 +49,7 @@ def evaluate(run: Run, target: Target, x: Array, power: Array | float = 1.0, cou
     width = width_for(run, target, len(x))
     if is_traced(run, target, x) or len(x) == run.batch:
         return _evaluated(target, run.domain, x, power, count, width)
-    batches = _in_batches(x, count, Count(run.batch))
+    batches = (_batch(x, count, at, Count(run.batch)) for at in range(0, len(x), run.batch))
     return _joined([_evaluated(target, run.domain, x, power, count, width) for x, count in batches], Count(len(x)))
 
 
@@ -63,7 +63,7 @@ def width_for(run: Run, target: Target, points: int) -> Count:
     return Count(run.ladders if target.differentiable and points >= run.ladders else FEW)
 
 
-@compiled
+@interruptible
 def _evaluated(target: Target, domain: Domain, x: Array, power: Array, count: Array, width: Count) -> Point:
     size, d = x.shape
     x = jnp.pad(x, ((0, -size % width.value), (0, 0))).reshape(-1, width.value, d)
@@ -77,9 +77,8 @@ def _evaluated(target: Target, domain: Domain, x: Array, power: Array, count: Ar
 
 
 @hasty
-def _in_batches(x: Array, count: Array, size: Count) -> list[tuple[Array, Array]]:
-    x = jnp.pad(x, ((0, -len(x) % size.value), (0, 0)))
-    return [(x[at : at + size.value], jnp.clip(count - at, 0, size.value)) for at in range(0, len(x), size.value)]
+def _batch(x: Array, count: Array, at: Array | int, size: Count) -> tuple[Array, Array]:
+    return x.at[at + np.arange(size.value)].get(mode="fill", fill_value=0), jnp.clip(count - at, 0, size.value)
 
 
 @hasty

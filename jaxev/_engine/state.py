@@ -201,6 +201,8 @@ class Assessment(NamedTuple):
     failed: Array
     sweeps: Array  # of the round, when it was made
     done: Array
+    number: Array  # of assessments so far
+    history: Array  # for each, the evaluations, log Z and its error. The last row is always the latest
 
 
 class Run(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxev._arrays import jax_key
-from jaxev._engine.compiling import compiled
+from jaxev._engine.compiling import interruptible
 from jaxev._engine.moves import Method, Noise, Rung, moved, tuned
 from jaxev._engine.points import point_at
 from jaxev._engine.state import Chains, Domain, Fault, Ladder, Run, put, select, take
@@ -44,7 +44,7 @@ def sweep(run: Run, target: Target, method: Method, shape: Shape, task: Task) ->
     return _sweeps(target, run.domain, run.reference, run.chains, run.ladder, run.fault, run.keys, method, shape, task)
 
 
-@compiled
+@interruptible
 def _sweeps(
     target: Target,
     domain: Domain,
