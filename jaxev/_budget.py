@@ -6,6 +6,8 @@ it is simply called no more. Either way the step's results are dropped.
 
 import contextlib
 import math
+import signal
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable
@@ -18,6 +20,7 @@ import jax
 Result = TypeVar("Result")
 
 POLLING_SECONDS = 0.02
+_USUAL_HANDLER = signal.default_int_handler
 _THREAD_SETTINGS = jax.enable_x64, jax.default_matmul_precision, jax.default_device  # which a new thread lacks
 
 
@@ -43,10 +46,19 @@ class Budget:
 
     def __enter__(self) -> "Budget":
         _in_force.append(self)
+        if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGINT) is _USUAL_HANDLER:
+            signal.signal(signal.SIGINT, self._on_ctrl_c)
         return self
 
     def __exit__(self, *_: object) -> None:
         _in_force.remove(self)
+        if signal.getsignal(signal.SIGINT) == self._on_ctrl_c:
+            signal.signal(signal.SIGINT, _USUAL_HANDLER)
+
+    def _on_ctrl_c(self, *_: object) -> None:
+        """Python drops an exception that arises in a finaliser, or in JAX's hook on garbage collection. So keep it."""
+        self.stop = KeyboardInterrupt()
+        raise self.stop
 
     def share(self, sharers: int, max_calls: float | None) -> "Budget":
         """An equal part of the time that is left."""
@@ -67,6 +79,10 @@ _threads = futures.ThreadPoolExecutor()
 def _current() -> Budget:
     """Verbs in several threads could not tell whose call is whose, so they are stopped only between steps."""
     return _in_force[0] if len(_in_force) == 1 else Budget()
+
+
+def has_deadline() -> bool:
+    return _current().deadline < math.inf
 
 
 def admit(function: Hashable) -> bool:
@@ -92,9 +108,9 @@ def interrupt(cause: BaseException) -> None:
 def run(compiled: Callable[..., Result], *args: Any) -> Result:
     """The results of compiled code, if it ends within the budget."""
     budget = _current()
+    budget.check()
     if budget.deadline == math.inf and not budget.calls_python:
         return jax.block_until_ready(compiled(*args))  # which heeds Ctrl-C
-    budget.check()
     settings = [setting(setting.value) for setting in _THREAD_SETTINGS]
 
     def call() -> Result:

@@ -86,6 +86,17 @@ def test_so_is_the_call_in_which_ctrl_c_is_pressed(counted, verb, act):
     assert counted.calls == 100
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_in_a_finaliser_is_not_lost():
+    class Garbage:
+        def __del__(self):
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        jaxev.evidence(jaxev.Model({"x": dist.Normal()}, lambda p: -(p["x"] ** 2)), progress=lambda *_: Garbage())
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
 def test_a_dropped_step_leaves_a_checkpoint_that_resumes_to_the_unbroken_result(counted, tmp_path):
     jaxev.evidence(counted.model, max_evaluations=20_000, checkpoint=tmp_path / "run")
     before = (tmp_path / "run").read_bytes()

@@ -161,7 +161,10 @@ def test_ctrl_c_saves_and_the_same_command_resumes(file, tmp_path):
         while not path.exists() and process.poll() is None:
             time.sleep(0.05)
         process.send_signal(signal.SIGINT)
-        assert "resume" in process.communicate(timeout=60)[1]
+        try:
+            assert "resume" in process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
     assert process.returncode == 130
     assert json.loads(run(*arguments).stdout) == json.loads(run(*arguments[:2], "--json").stdout)
 
