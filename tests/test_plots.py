@@ -66,7 +66,7 @@ def test_of_fifty_parameters_the_most_disputed_are_drawn():
 
     def widened(z, shift):
         v = rng.normal(size=(len(z.log_likelihood), 50)) + shift * (np.arange(50) == 37)
-        prior = z.priors[X]._replace(low=np.full(50, -np.inf), high=np.full(50, np.inf))
+        prior = z.priors[X]._replace(low=np.full(50, -np.inf), high=np.full(50, np.inf), draws=10 * v)
         return dataclasses.replace(z, samples={"v": v}, priors={"v": prior})
 
     evidences = {group: widened(z, 5 * (group == (A,))) for group, z in r.evidences.items()}
