@@ -28,7 +28,7 @@ if jax.__version_info__ < (0, 11):
     COMPILER_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 # For code that runs too briefly to repay optimising it.
-HASTY = COMPILER_OPTIONS | {"xla_backend_optimization_level": 0}
+HASTY = COMPILER_OPTIONS | {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
 
 _HOST = ContextVar("host", default=False)
 is_host = _HOST.get

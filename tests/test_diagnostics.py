@@ -25,8 +25,8 @@ PROBLEM = awkward.isotropic(10, 0.1)
 @functools.cache
 def healthy():
     traced = TracedModel(PROBLEM.model)
-    (run,) = schedule(traced, {traced.model.datasets: (0.05, 500)}, Options(), Budget()).values()
-    return traced.target(traced.model.datasets), run
+    (runner,) = schedule(traced, {traced.model.datasets: (0.05, 500)}, Options(), Budget()).values()
+    return runner.target, runner.run
 
 
 def with_ladders_moved(run, total, earlier):
@@ -117,12 +117,12 @@ def test_an_infinite_evidence_ends_unreliable(power):
 def test_a_missed_combination_of_modes_is_noticed():
     corners = [[-1, -1], [-1, 1], [1, -1], [1, 1]]
     traced = TracedModel(awkward.round_peaks([0.25] * 4, corners, [0.05] * 4).model)
-    (run,) = schedule(traced, {traced.model.datasets: (0.05, 500)}, Options(), Budget()).values()
-    target, mixture = traced.target(traced.model.datasets), run.reference.mixture
+    (runner,) = schedule(traced, {traced.model.datasets: (0.05, 500)}, Options(), Budget()).values()
+    target, run, mixture = runner.target, runner.run, runner.run.reference.mixture
     x, log_like = (np.concatenate(a[: run.kept]) for a in run.samples[:2])
     with on_host():
-        assert not review(target, run, x, log_like).missed
+        assert not review(driver.fit_of(target, run), x, log_like).missed
         for index in reversed(range(mixture.size)):
             mixture = mixture.remove(index) if np.all(mixture.at(index).mean > 0) else mixture
         lacking, seen = run._replace(reference=run.reference._replace(mixture=mixture)), (x < 0).any(1)
-        assert review(target, lacking, x[seen], log_like[seen]).missed
+        assert review(driver.fit_of(target, lacking), x[seen], log_like[seen]).missed

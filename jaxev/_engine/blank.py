@@ -14,7 +14,7 @@ from jaxev._engine.state import Run, Start
 from jaxev._model.chart import Chart, Edges
 from jaxev._model.order import Order
 from jaxev._model.reach import MARGIN
-from jaxev._reference.gaussian import Gaussian
+from jaxev._reference.gaussian import Gaussian, rank_for
 from jaxev._reference.mixture import Component, Mixture
 
 LADDERS = 64  # independent, so the error has 63 degrees of freedom
@@ -57,6 +57,14 @@ def forgotten(run: Run) -> Run:
     return blank._replace(evaluations=run.evaluations, domain=domain, annealing=annealing)
 
 
+def ladders_for(goal: state.Goal, dimension: int) -> int:
+    return LADDERS
+
+
+def room_for_components(dimension: int) -> int:
+    return _room(COMPONENTS, rank_for(dimension) * dimension)
+
+
 def _room(limits: tuple[int, int, int], each: int) -> int:
     """A power of two."""
     numbers, least, most = limits
@@ -72,7 +80,7 @@ def _blank(goal: state.Goal, settings: state.Settings, edges: Edges, key: Array,
     def chains(rows: int) -> state.Chains:
         return state.Chains(jnp.zeros((rows, ladders, 2 * d + 4)))
 
-    candidates, components = jnp.zeros(_room(CANDIDATES, d)), _room(COMPONENTS, unit.basis.size)
+    candidates, components = jnp.zeros(_room(CANDIDATES, d)), room_for_components(d)
     sums, estimates = Sums.empty(rungs, ladders), jnp.full(ladders, jnp.nan, float)
     return Run(
         goal=goal,

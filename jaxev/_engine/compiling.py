@@ -33,18 +33,20 @@ def compiled(function: Callable[Arguments, Result], hasty: bool = False) -> Call
 
     @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        return (inner if is_traced(args) else outermost)(*args, **kwargs)
+        if is_traced(args):
+            return inner(*args, **kwargs)
+        return budget.run(outermost, *args) if budget.has_deadline() else outermost(*args, **kwargs)
 
     return call
 
 
 def interruptible(function: Callable[..., Result]) -> Callable[..., Result]:
     """`compiled`, for the programs that hold the model. A budget or Ctrl-C can end them midway."""
-    program = compiled(function)
+    outermost, inner = jax.jit(function, compiler_options=OPTIMISED), jax.jit(function)
 
     @functools.wraps(function)
     def call(*args: object) -> Result:
-        return program(*args) if is_traced(args) else budget.run(program, *args)
+        return inner(*args) if is_traced(args) else budget.run(outermost, *args)
 
     return call
 

@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 
 from jaxev._arrays import epsilon, finite
-from jaxev._model.program import BATCH_BYTES, Program, equations
+from jaxev._model.batching import room
+from jaxev._model.program import Program, equations
 
 Function = Callable[[Array], Array]
 Bounds = Callable[[], tuple[Any, Any]]
@@ -26,7 +27,7 @@ def expansion_program(function: Callable[..., Array], bounds: Bounds, z: Any, *r
     Finite differences, the last resort, stay within `bounds()` and never reach further than a small part of `widths`.
     """
     code = Program.trace(function, z, *rest).code
-    batch = max(1, BATCH_BYTES // (4 * code.bytes_per_call + 8 * z.size))
+    batch = max(1, room() // (4 * code.bytes_per_call + 8 * z.size))
 
     def trace(method: Callable[[Function, Array, Array], Expansion]) -> Program:
         return Program.trace(lambda z, widths, *rest: method(lambda z: function(z, *rest), z, widths), z, z, *rest)

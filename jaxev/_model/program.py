@@ -6,7 +6,6 @@ compiles once for each code, and always reads today's data.
 """
 
 import hashlib
-import math
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,9 +15,7 @@ import numpy as np
 from jax.extend import core
 
 from jaxev._arrays import HASTY, on_host
-
-# The intermediate values of one batch may take this many bytes; a heavier function is mapped in smaller batches.
-BATCH_BYTES = 2**28
+from jaxev._model.batching import within_memory
 
 
 @dataclass(frozen=True)
@@ -28,7 +25,7 @@ class _Code:
     jaxpr: core.Jaxpr = field(compare=False, repr=False)
     bytes_per_call: int = field(compare=False)
 
-    def run(self, *leaves: Any) -> list[Any]:
+    def __call__(self, *leaves: Any) -> list[Any]:
         return jax.core.eval_jaxpr(self.jaxpr, [], *leaves)
 
 
@@ -50,13 +47,10 @@ class Program:
 
     def run(self, *args: Any) -> Any:
         """Call it with no limit on batches, which leaves it differentiable."""
-        return self.code.outputs.unflatten(self.code.run(*self.data, *jax.tree.leaves(args)))
+        return self.code.outputs.unflatten(self.code(*self.data, *jax.tree.leaves(args)))
 
     def __call__(self, *args: Any) -> Any:
-        batch = max(1, BATCH_BYTES // max(self.code.bytes_per_call, 1))
-        if batch >= 512:
-            return self.run(*args)
-        limited = _in_batches(self.code.run, 2 ** int(math.log2(batch)))
+        limited = within_memory(self.code, self.code.bytes_per_call)
         return self.code.outputs.unflatten(limited(*self.data, *jax.tree.leaves(args)))
 
 
@@ -71,22 +65,6 @@ def evaluated(function: Callable[[], Any]) -> Any:
 
 
 _run_hastily = jax.jit(Program.run, compiler_options=HASTY)
-
-
-def _in_batches(function: Callable[..., list[Any]], batch: int) -> Callable[..., list[Any]]:
-    """The same function, except that `vmap` hands it at most `batch` points at a time."""
-    limited = jax.custom_batching.custom_vmap(function)
-
-    @limited.def_vmap
-    def _(size: int, mapped: list[bool], *leaves: Any) -> tuple[list[Any], list[bool]]:
-        def one(rows: list[Any]) -> list[Any]:
-            return function(*(leaf if row is None else row for leaf, row in zip(leaves, rows, strict=True)))
-
-        rows = [leaf if is_mapped else None for leaf, is_mapped in zip(leaves, mapped, strict=True)]
-        results = jax.lax.map(one, rows, batch_size=math.gcd(batch, size))  # a remainder would compile twice
-        return results, [True] * len(results)
-
-    return limited
 
 
 def _hoist(closed: core.ClosedJaxpr) -> tuple[core.Jaxpr, list[Any]]:

@@ -11,6 +11,10 @@ RANK = 128  # and beyond, this many
 SKETCH = 64  # new directions that one fit considers
 
 
+def rank_for(dimension: int) -> int:
+    return dimension if dimension <= FULL_RANK else RANK
+
+
 class Gaussian(NamedTuple):
     """x = mean + scale · mix(z) for unit normal z, where `mix` stretches along the orthonormal rows of `basis`."""
 
@@ -21,9 +25,8 @@ class Gaussian(NamedTuple):
 
     @staticmethod
     def diagonal(mean: Array, scale: Array) -> "Gaussian":
-        d = len(mean)
-        rank = d if d <= FULL_RANK else RANK
-        return Gaussian(mean, scale, jnp.eye(rank, d), jnp.zeros(rank))
+        rank = rank_for(len(mean))
+        return Gaussian(mean, scale, jnp.eye(rank, len(mean)), jnp.zeros(rank))
 
     def mix(self, z: Array, power: float = 1) -> Array:
         return stretched(z, self.basis, power * self.log_stretch)

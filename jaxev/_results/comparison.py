@@ -127,7 +127,7 @@ class Comparison(Result):
         if len({frozenset(z.datasets) for z in self.evidences.values()}) > 1:
             named = "; ".join(f"{name} has {' + '.join(z.datasets)}" for name, z in self.evidences.items())
             notes += [f"The datasets' names differ: {named}."]
-        notes += dict.fromkeys(note for z in self.evidences.values() for note in z.notes)
+        notes += dict.fromkeys(note for z in self.evidences.values() for note in z.remarks)
         columns = ["model", "log Z", "log B", "Gaussian", "odds", "probability", "Gaussian"]
         return Report("Which model do the data prefer?", columns, rows, [self.verdict, "", *notes])
 

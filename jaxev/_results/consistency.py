@@ -244,4 +244,4 @@ class Consistency(Result):
             f"The odds are for shared parameters, from prior odds of {odds(math.log(self.prior_odds))}. The datasets "
             "are assumed to be independent."
         )
-        yield from dict.fromkeys(note for z in self.evidences.values() for note in z.notes)
+        yield from dict.fromkeys(note for z in self.evidences.values() for note in z.remarks)

@@ -43,8 +43,9 @@ class Diagnostics:
     prior_leg: float  # log Z by annealing from the prior: rough, and usually low
     log_support: float  # the log of the share of the prior where L > 0
     components: int  # of the fitted reference
-    history: np.ndarray
-    log_support_error: float = 0.0  # rows of evaluations, log Z and error
+    history: np.ndarray  # rows of evaluations, log Z and error
+    log_support_error: float = 0.0
+    least_basin: float = math.nan  # the search finds a mode whose basin is this share of the prior 19 times in 20
 
     def shifted(self, log_z: float, mass: "Diagnostics") -> "Diagnostics":
         """With this added to every estimate of log Z, and the support that a constraint leaves divided out."""
@@ -117,6 +118,11 @@ class Evidence(Result):
     def d_g(self) -> float:
         return 2 * float(self.replicates.var_log_likelihood.mean())
 
+    @property
+    def remarks(self) -> tuple[str, ...]:
+        """For any report that rests on this evidence."""
+        return self.notes + ((f"Device: {self.settings['device']}.",) if "device" in self.settings else ())
+
     @functools.cached_property
     def draws_for_shifts(self) -> Draws:
         return Draws.of(self, self.prior_mass) if self.reliable else Draws({}, {})
@@ -126,11 +132,13 @@ class Evidence(Result):
         with np.errstate(invalid="ignore"):
             figures = [with_error(*mean_and_error(values)) for values in (log_z, mean - log_z, 2 * variance)]
         effective = f"{self.effective_samples:,.0f}" if math.isfinite(self.effective_samples) else "-"
+        basin = math.nan if self.diagnostics is None else self.diagnostics.least_basin
+        searched = [f"A mode whose basin is {basin:.1%} of the prior would probably have been found."] * (basin < 1)
         return Report(
             "Evidence",
             ["datasets", "log Z", "D_KL", "d_G", "effective samples", "evaluations"],
             [[" + ".join(self.datasets), *figures, effective, f"{self.evaluations:,}"]],
-            [*verdict(self.warnings), *self.notes],
+            [*verdict(self.warnings), *searched, *self.remarks],
         )
 
     def to_dict(self) -> dict[str, Any]:

@@ -2,13 +2,13 @@
 
 import os
 import time
-from collections.abc import Mapping
-from typing import Any, NoReturn
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import numpy as np
 
-from jaxev._arrays import on_host
+from jaxev._arrays import Tree, on_host
 from jaxev._model.chart import Chart
 from jaxev._model.model import Subset
 from jaxev._model.target import Target
@@ -18,13 +18,37 @@ from jaxev._storage.files import LEFT, Claim, check_writable
 from jaxev._tempering.devices import is_leader
 from jaxev._tempering.options import Options
 from jaxev._tempering.probing import BATCH, draw_prior, evaluate
-from jaxev._tempering.state import LEAST_LADDERS, Goal, Run, new_run
+from jaxev._tempering.state import LEAST_LADDERS
 from jaxev.errors import CheckpointError
 
 # What format 1 lacks, with the values that its runs had.
 LATER_OPTIONS, LATER_ARRAYS = {"kernel": None, "expensive": False}, {"sort_key": np.array(-1)}
 CHANGED = "belongs to another model or other data: the prior or a likelihood has changed"
 SECONDS_BETWEEN_SAVES = 2.0  # or ten times as long as a save takes, if that is more
+
+
+class Stored(NamedTuple):
+    """The arrays of one run."""
+
+    arrays: Mapping[str, np.ndarray]
+    refuse: Callable[[str], NoReturn]
+
+    def shape(self, name: str, axes: int) -> tuple[int, ...]:
+        shape = np.shape(self.arrays.get(name, ()))
+        if len(shape) != axes or 0 in shape:
+            self.refuse(f"is damaged: its array {name} is missing or has the wrong shape")
+        return shape
+
+    def like(self, blank: Tree) -> Tree:
+        leaves = [self.member(name, like) for name, like in _named_leaves(blank).items()]
+        return jax.tree.unflatten(jax.tree.structure(blank), leaves)
+
+    def member(self, name: str, like: np.ndarray) -> np.ndarray:
+        if name not in self.arrays:
+            self.refuse(f"is damaged: it lacks the array {name}")
+        if (self.arrays[name].shape, self.arrays[name].dtype.kind) != (like.shape, like.dtype.kind):
+            self.refuse(f"is damaged: its array {name} has the wrong shape or type")
+        return self.arrays[name]
 
 
 class Checkpoint:
@@ -47,36 +71,38 @@ class Checkpoint:
         self._probes: dict[Subset, dict[str, np.ndarray]] = {}
         self._due = 0.0
 
-    def load(self) -> dict[Subset, Run]:
+    def load(self) -> dict[Subset, Stored]:
         """The stored runs; none if there is no file yet. A path that cannot be written is refused now."""
         if is_leader(self.options.devices):
             check_writable(self.path)
         if not os.path.exists(self.path):
             return {}
         header, arrays = archive.read(self.path, CheckpointError)
-        runs = {}
+        runs, d = {}, self.traced.dimension
+        probes = {"chart": np.zeros((3, d)), "x": np.zeros((BATCH, d)), "values": np.zeros((2, BATCH))}
         for index, subset in enumerate(self._subsets(header)):
-            stored = {name.removeprefix(f"{index}."): a for name, a in arrays.items() if name.startswith(f"{index}.")}
-            runs[subset] = self._restored(subset, LATER_ARRAYS | stored if header["format"] == 1 else stored)
+            own = {name.removeprefix(f"{index}."): a for name, a in arrays.items() if name.startswith(f"{index}.")}
+            runs[subset] = Stored(LATER_ARRAYS | own if header["format"] == 1 else own, self._refuse)
+            self._probes[subset] = {name: runs[subset].member(f"probes.{name}", like) for name, like in probes.items()}
+            stored = runs[subset].arrays
             values = self._values(self.traced.target(subset), Chart(*stored["probes.chart"]), stored["probes.x"])
             tolerance = 1e-6 if self.options.precision == "float64" else 1e-2
             if not np.allclose(values, stored["probes.values"], rtol=tolerance**2, atol=tolerance, equal_nan=True):
                 self._refuse(CHANGED)
         return runs
 
-    def probe(self, subset: Subset, run: Run) -> None:
+    def probe(self, subset: Subset, chart: Chart, chains: np.ndarray) -> None:
         """Note the model's values at the run's own chains and at prior draws, to know the model again by."""
-        target, chart = self.traced.target(subset), run.reference.chart
+        target = self.traced.target(subset)
         with on_host():
-            x = np.concatenate([run.chains.x[-1, :LEAST_LADDERS], draw_prior(target, chart, run.key, BATCH)])[:BATCH]
+            x = np.concatenate([chains[:LEAST_LADDERS], draw_prior(target, chart, self.options.key(), BATCH)])[:BATCH]
         self._probes[subset] = {"chart": np.stack(chart), "x": x, "values": self._values(target, chart, x)}
 
-    def save_if_due(self, runs: dict[Subset, Run], current: Subset) -> None:
-        if time.monotonic() >= self._due:
-            self.probe(current, runs[current])
-            self.save(runs)
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
 
-    def save(self, runs: dict[Subset, Run]) -> None:
+    def save(self, runs: Mapping[Subset, object]) -> None:
         """Write the runs, or warn. This waits for no computation, so it is quick after an interruption too."""
         if not is_leader(self.options.devices):
             return
@@ -110,27 +136,6 @@ class Checkpoint:
             self._refuse("is damaged: its runs are not those of its datasets")
         return list(map(tuple, subsets))
 
-    def _restored(self, subset: Subset, stored: dict[str, np.ndarray]) -> Run:
-        # A run grows its rungs and ladders. They fix every other shape.
-        lanes = np.shape(stored.get("chains.age", ()))
-        if len(lanes) != 2 or 0 in lanes:
-            self._refuse("is damaged: it has no chains")
-        plan = self.options.plan(self.traced.target(subset).differentiable)
-        goal, key = Goal(*np.zeros(3)), self.options.key()
-        blank = new_run(plan, goal, self.traced.edges(subset), key, np.ones(lanes[0]), ladders=lanes[1])
-        chart, x = np.stack(blank.reference.chart), np.zeros((BATCH, self.traced.dimension))
-        probes = {"chart": chart, "x": x, "values": np.zeros((2, BATCH))}
-        self._probes[subset] = {name: self._member(stored, f"probes.{name}", like) for name, like in probes.items()}
-        leaves = [self._member(stored, name, like) for name, like in _named_leaves(blank).items()]
-        return jax.tree.unflatten(jax.tree.structure(blank), leaves)
-
-    def _member(self, stored: Mapping[str, np.ndarray], name: str, like: np.ndarray) -> np.ndarray:
-        if name not in stored:
-            self._refuse(f"is damaged: it lacks the array {name}")
-        if (stored[name].shape, stored[name].dtype.kind) != (like.shape, like.dtype.kind):
-            self._refuse(f"is damaged: its array {name} has the wrong shape or type")
-        return stored[name]
-
     @staticmethod
     def _values(target: Target, chart: Chart, x: np.ndarray) -> np.ndarray:
         with on_host():
@@ -140,6 +145,6 @@ class Checkpoint:
         raise CheckpointError(f"The checkpoint {self.path} {reason}. {LEFT}")
 
 
-def _named_leaves(run: Run) -> dict[str, np.ndarray]:
+def _named_leaves(run: object) -> dict[str, np.ndarray]:
     leaves = jax.tree.leaves_with_path(run)
     return {jax.tree_util.keystr(path).removeprefix("."): np.asarray(leaf) for path, leaf in leaves}

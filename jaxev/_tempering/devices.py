@@ -58,11 +58,11 @@ def span_hosts(devices: Devices) -> bool:
     return len({device.process_index for device in devices}) > 1
 
 
-def agreed(devices: Devices, stop: bool, state: Array) -> bool:
+def agreed(devices: Devices, stop: bool, state: Callable[[], Array]) -> bool:
     """Whether any host wants to stop. Each does the same bookkeeping, so their states must stay the same."""
     if not span_hosts(devices):
         return stop
-    votes = multihost_utils.process_allgather(np.array([stop, zlib.crc32(state.tobytes())], np.uint32))
+    votes = multihost_utils.process_allgather(np.array([stop, zlib.crc32(state().tobytes())], np.uint32))
     if len(set(votes[:, 1].tolist())) > 1:
         raise InputError(
             "The hosts have come to different states. Give every process the same model, data, seed and checkpoint, "

@@ -16,23 +16,6 @@ DRIFT_SIGMAS = 3.5
 ODD_LADDER_PULL = 0.7  # on the mean, in standard errors
 TAIL_WITNESSES = 8
 
-ADVICE = {
-    Check.UNFINISHED: "The run stopped before it had a full estimate.",
-    Check.NO_SUPPORT: (
-        "Hardly any prior draws have a likelihood above zero, so parts of the posterior may have been missed. Narrow "
-        "the prior, or reparameterise so that the allowed region is larger."
-    ),
-    Check.ERROR: "The error is above its target.",
-    Check.SAMPLES: "There are too few effective posterior samples.",
-    Check.GAP: "The ladder has a gap: neighbouring rungs hardly overlap. If you chose the temperatures, add more.",
-    Check.ROUND_TRIPS: "Some chains have made too few round trips between the reference and the posterior.",
-    Check.DRIFT: "The estimate drifts, within a round or from one round to the next.",
-    Check.DISAGREEMENT: "The independent ladders disagree: one lies far from the rest.",
-    Check.TAIL: "A few ladders have found posterior mass where the reference's weights have a heavy tail.",
-    Check.PRIOR_LEG: "The leg to the prior gives a higher evidence than the ladder, which may have missed some mass.",
-    Check.LATE_MODES: "The search was still finding new modes when it ended.",
-}
-
 
 def effective_samples(estimate: Estimate, sweeps: Array) -> Array:
     """How many independent draws would fix the posterior mean of log L as well, but no more than are kept."""

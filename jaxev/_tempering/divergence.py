@@ -10,7 +10,7 @@ from jaxev._arrays import Array, branch, epsilon, finite, iterate, put, repeat, 
 from jaxev._model.chart import Chart
 from jaxev._model.target import Target
 from jaxev._tempering import probing
-from jaxev._tempering.mixture import Component
+from jaxev._tempering.mixture import Mixture
 from jaxev._tempering.summits import curvature_cost, slopes_at
 
 MAX_DIMENSION = 1024  # each Newton step diagonalises a Hessian
@@ -45,7 +45,7 @@ class _Ridge(NamedTuple):
     steps: Array
 
 
-def divergence(target: Target, chart: Chart, frame: Component, x: Array, log_like: Array) -> Divergence:
+def divergence(target: Target, chart: Chart, x: Array, log_like: Array) -> Divergence:
     """From samples in rows, and log L at each."""
     d = x.shape[1]
     nothing = Divergence(xp.zeros(d, bool), xp.zeros(d, bool), xp.zeros((), int))
@@ -60,7 +60,7 @@ def divergence(target: Target, chart: Chart, frame: Component, x: Array, log_lik
 
         def follow() -> Divergence:
             tail = x[xp.argsort(-xp.sign(correlation[j]) * x[:, j])[: int(TAIL_SHARE * len(x))]]
-            start, end, flat = _follow(target.ordered_by(-1), chart, frame, tail, j)
+            start, end, flat = _follow(target.ordered_by(-1), chart, tail, j)
             nudged = end.x * (1 + 10 * ROUNDINGS * epsilon())
             seen = probing.evaluate(target.ordered_by(-1), chart, xp.stack([tail[0], start.x, end.x, nudged]))
             rising = seen.log_like[2] > xp.maximum(seen.log_like[1], log_like.max()) + LEAST_RISE
@@ -78,10 +78,10 @@ def divergence(target: Target, chart: Chart, frame: Component, x: Array, log_lik
     return repeat(min(SUSPECTS, d), visit, nothing)
 
 
-def _follow(target: Target, chart: Chart, frame: Component, tail: Array, j: Array) -> tuple[_Ridge, _Ridge, Array]:
+def _follow(target: Target, chart: Chart, tail: Array, j: Array) -> tuple[_Ridge, _Ridge, Array]:
     """Where the march began and ended, and whether the marginal stayed flat. `tail` has the outermost sample first."""
     d = tail.shape[1]
-    held = xp.arange(d) == j
+    held, frame = xp.arange(d) == j, Mixture.unit(d, 1).at(0)
     stride = held * (tail[0] - tail[-1])
 
     def newton(ridge: _Ridge) -> _Ridge:

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 import jax
 from threadpoolctl import ThreadpoolController
 
-from jaxev._arrays import Array, on_host, update, xp
+from jaxev._arrays import Array, is_host, on_host, update, xp
 from jaxev._model.target import Target
 from jaxev._tempering import adaptation, growth, judge, probing, rounds, scout, search, shortcut, symmetry, warm
 from jaxev._tempering.overflow import excused
+from jaxev._tempering.review import Fit
 from jaxev._tempering.state import Run, Stage
 
 Step = Callable[[Target, Run], Run]
@@ -73,6 +74,12 @@ def within_reach(target: Target, run: Run) -> Target:
     begun = (run.stage != Stage.DRAW) & (run.stage != Stage.SHORTCUT)
     in_use = xp.arange(len(x)) < len(x) - mixture.capacity + mixture.size
     return probing.reaching(target.down_to(xp.zeros(())), chart, x, begun & in_use)
+
+
+def fit_of(target: Target, run: Run) -> Fit:
+    near = within_reach(target, run).ordered_by(int(run.sort_key) if is_host() else -1)
+    several = (run.reference.mixture.size > 1) & (run.stage == Stage.DONE)
+    return Fit(near, run.reference.chart, run.key, run.reference.log_density, several, run.judged > 0, run.frugal)
 
 
 def _may_continue(run: Run) -> Array:

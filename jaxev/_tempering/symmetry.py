@@ -43,12 +43,11 @@ def reduced(target: Target, run: Run) -> Run:
     return run
 
 
-def shuffled(target: Target, run: Run, x: np.ndarray) -> np.ndarray:
-    """Samples of the run with fair labels, as the model itself would have them."""
-    order = target.ordered_by(run.sort_key).order
-    if order is None:
+def shuffled(target: Target, chart: Chart, key: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Samples of an ordered target with fair labels, as the model itself would have them."""
+    if target.order is None:
         return x
-    return order[0].relabelled(x, np.argsort(uniform(run.key, len(x), order[0].count)), run.reference.chart)
+    return target.order[0].relabelled(x, np.argsort(uniform(key, len(x), target.order[0].count)), chart)
 
 
 def _switches_labels(target: Target, parts: Parts, x: np.ndarray, chart: Chart, key: np.ndarray) -> tuple[bool, int]:

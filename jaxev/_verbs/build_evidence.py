@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import math
 from typing import Any
 
 import jax
@@ -19,20 +18,18 @@ from jaxev._model.program import Program
 from jaxev._model.readout import Reading, piled_up, site_priors, trace_readout
 from jaxev._model.target import Switches
 from jaxev._model.traced import TracedModel
-from jaxev._results.evidence import Diagnostics, Evidence
+from jaxev._results.evidence import Evidence
 from jaxev._results.replicates import Replicates
 from jaxev._storage.archive import versions
-from jaxev._tempering import diagnostics, integration, moments, symmetry
-from jaxev._tempering.driver import within_reach
+from jaxev._tempering import integration, moments, symmetry
 from jaxev._tempering.options import Options
 from jaxev._tempering.probing import batched, draw_prior, evaluate
 from jaxev._tempering.review import review
-from jaxev._tempering.state import LEAST_LADDERS, Check, Run, Stage
-from jaxev._tempering.summits import FEW_STARTS
+from jaxev._tempering.state import LEAST_LADDERS
+from jaxev._verbs.runners.base import Outcome, Runner, Status
 
 PRIOR_SAMPLES = 4096  # kept where the likelihood is constant, so that the posterior is the prior
 PRIOR_DRAWS = 2048  # kept beside a posterior, to show how far a new prior strays from the old
-LONG_SCOUT = 30  # steps, after which a run that has no samples yet may be following a divergence
 
 _MORE_BUDGET = (
     "The budget ran out before the checks passed. Raise max_seconds or max_evaluations (with a checkpoint the run "
@@ -52,8 +49,26 @@ _SINGULAR = (
     "The posterior crowds against a place where the likelihood is singular, more closely than the chains can follow, "
     "so log Z may read low. Make the distance from that place a parameter, with a prior that ends at zero."
 )
-_NO_GRADIENT = "The likelihood has no usable gradient, so the chains made gradient-free moves (a random walk)."
-_SHORTCUT = f"To save calls, the run looked for other modes from only {FEW_STARTS} starts."
+_FAILED = {
+    "unfinished": "The run stopped before it had a full estimate.",
+    "no_support": (
+        "Hardly any prior draws have a likelihood above zero, so parts of the posterior may have been missed. Narrow "
+        "the prior, or reparameterise so that the allowed region is larger."
+    ),
+    "error": "The error is above its target.",
+    "samples": "There are too few effective posterior samples.",
+    "gap": "The ladder has a gap: neighbouring rungs hardly overlap. If you chose the temperatures, add more.",
+    "round_trips": "Some chains have made too few round trips between the reference and the posterior.",
+    "drift": "The estimate drifts, within a round or from one round to the next.",
+    "disagreement": "The independent ladders disagree: one lies far from the rest.",
+    "tail": "A few ladders have found posterior mass where the reference's weights have a heavy tail.",
+    "prior_leg": "The leg to the prior gives a higher evidence than the ladder, which may have missed some mass.",
+    "late_modes": "The search was still finding new modes when it ended.",
+    "no_room": (
+        "The posterior has more modes than the reference has room for, so log Z reads low. Divide the prior into "
+        "parts, run each, and add their evidences with their prior masses."
+    ),
+}
 
 
 class EvidenceBuilder:
@@ -64,12 +79,14 @@ class EvidenceBuilder:
         self.readout, self.names = trace_readout(traced)
         chosen = ("seed", "target_error", "max_seconds", "max_evaluations", "reference", "precision", "expensive")
         self.settings: dict[str, Any] = {name: np.asarray(getattr(options, name)).item() for name in chosen}
-        self.settings |= {"kernel": options.kernel_name, "device": jax.devices()[0].device_kind, "versions": versions()}
+        (device,) = options.devices[:1] or jax.device_put(0).devices()
+        self.settings |= {"kernel": options.kernel_name, "device": device.device_kind, "versions": versions()}
 
-    def build(self, subset: Subset, run: Run | None) -> Evidence:
+    def build(self, subset: Subset, runner: Runner | None) -> Evidence:
         """Without a run, the likelihood is a constant. A constraint's mass is not yet divided out."""
+        ran = None if runner is None else (runner.outcome(), runner.status)
         with on_host():
-            return self._constant(subset) if run is None else self._sampled(subset, run)
+            return self._constant(subset) if ran is None else self._sampled(subset, *ran)
 
     def _constant(self, subset: Subset) -> Evidence:
         traced = self.traced
@@ -82,68 +99,44 @@ class EvidenceBuilder:
             subset, replicates, reading.values, log_likes, PRIOR_SAMPLES, 1, (), (), None, self.settings, priors
         )
 
-    def _sampled(self, subset: Subset, run: Run) -> Evidence:
-        sweeps = int(run.round.tally.sweeps)
-        # A round that was cut short may have samples and no estimate; the last judged one still has its samples.
-        rows = min(max(sweeps, int(run.kept)), len(run.samples.x)) if run.judged else 0
-        x, log_like = (a[:rows].swapaxes(0, 1).reshape(rows * a.shape[1], *a.shape[2:]) for a in run.samples[:2])
-        chart = run.reference.chart
-        target = self.traced.target(subset)
-        posterior = self._read(subset, symmetry.shuffled(target, run, x), chart)
-        prior = self._read(subset, draw_prior(target, chart, run.key, PRIOR_DRAWS if rows else 1), chart)
+    def _sampled(self, subset: Subset, outcome: Outcome, status: Status) -> Evidence:
+        x, (target, chart, key, *_) = outcome.x, outcome.fit
+        posterior = self._read(subset, symmetry.shuffled(target, chart, key, x), chart)
+        prior = self._read(subset, draw_prior(target.ordered_by(-1), chart, key, PRIOR_DRAWS if len(x) else 1), chart)
         with on_host(False):
             self.traced.check_at(posterior.values)
 
-        failed = [check for check in Check if run.failed[check] or (check is Check.UNFINISHED and not run.judged)]
-        incurable, evaluations = self._reviewed(subset, run, x, log_like)
+        incurable, evaluations = self._reviewed(outcome)
         warnings = [*self._singularities(posterior, prior), *incurable]
-        warnings += [] if warnings or run.stage == Stage.DONE else [_MORE_BUDGET]
-        warnings = [diagnostics.ADVICE[check] for check in failed] + warnings
-        estimate = integration.Estimate(*(integration.folded(values, LEAST_LADDERS) for values in run.estimate))
+        warnings += [] if warnings or status.done else [_MORE_BUDGET]
+        warnings = [_FAILED[check] for check in outcome.diagnostics.failed] + warnings
+        estimate = integration.Estimate(*(integration.folded(values, LEAST_LADDERS) for values in outcome.estimate))
         if self.for_tension and not warnings:
-            near = within_reach(target, run).ordered_by(int(run.sort_key))
-            estimate, spent = moments.sharpened(near, chart, x, estimate)
+            estimate, spent = moments.sharpened(target, chart, x, estimate)
             evaluations += spent
-        betas = run.ladder.with_zero()
-        integrand, trapezoid, stepping_stone = integration.textbook_estimates(run.round.tally, run.round.anchor, betas)
-        details = Diagnostics(
-            failed=tuple(check.name.lower() for check in failed),
-            betas=np.array(betas),
-            integrand=integrand,
-            swap_rates=1 - run.ladder.rejections,
-            trapezoid=trapezoid,
-            stepping_stone=stepping_stone,
-            prior_leg=float(run.scout.log_z) if run.scout.beta == 1 else math.nan,
-            log_support=float(np.log(run.scout.alive / run.scout.draws)),
-            log_support_error=float(np.sqrt(1 / run.scout.alive - 1 / run.scout.draws)),
-            components=int(run.reference.mixture.size),
-            history=np.array(run.history[: run.judged]),
-        )
         return Evidence(
             datasets=subset,
             replicates=Replicates(*estimate),
             samples=posterior.values,
-            log_likelihood=log_like,
-            effective_samples=float(min(diagnostics.effective_samples(run.estimate, len(x)), len(x))),
-            evaluations=int(run.evaluations) + evaluations,
+            log_likelihood=outcome.log_like,
+            effective_samples=outcome.effective_samples,
+            evaluations=int(status.evaluations) + evaluations,
             warnings=tuple(warnings),
-            notes=(_SHORTCUT,) if run.frugal else () if run.plan.differentiable or run.plan.kernel else (_NO_GRADIENT,),
-            diagnostics=details,
+            notes=outcome.notes,
+            diagnostics=outcome.diagnostics,
             settings=self.settings,
             priors=site_priors(self.traced, subset, posterior, prior),
         )
 
-    def _reviewed(self, subset: Subset, run: Run, x: np.ndarray, log_like: np.ndarray) -> tuple[list[str], int]:
+    def _reviewed(self, outcome: Outcome) -> tuple[list[str], int]:
         """What `review` finds, in words, and the evaluations that it took."""
-        if not len(x) and run.scout.steps < LONG_SCOUT:
+        fit, x = outcome.fit, outcome.x if len(outcome.x) else outcome.particles
+        if x is None:
             return [], 0
         try:
             with self.budget if self.traced.calls_python else contextlib.nullcontext():
-                target = within_reach(self.traced.target(subset), run).ordered_by(int(run.sort_key))
-                if not len(x):
-                    x = np.concatenate(run.chains.x)
-                    log_like = np.asarray(evaluate(target, run.reference.chart, x).log_like)
-                found = review(target, run, x, log_like)
+                log_like = outcome.log_like if len(outcome.x) else evaluate(fit.target, fit.chart, x).log_like
+                found = review(fit, x, log_like)
         except BudgetSpent:
             return [_MORE_BUDGET], 0
         runaway = [

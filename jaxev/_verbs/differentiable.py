@@ -273,9 +273,9 @@ def _runs(target: Target, switches: Switches, blank: Run, state: Run | None, row
             )
             run = select(usable, resumed, run)
         run = driver.complete(target, run, resumed=old is not None)
-        target = driver.within_reach(target, run)
-        nodes = quadrature(target, run, rows)
-        return run, nodes, review(target, run, jnp.concatenate(nodes.x), nodes.log_like.ravel())
+        fit = driver.fit_of(target, run)
+        nodes = quadrature(fit.target, run, rows)
+        return run, nodes, review(fit, jnp.concatenate(nodes.x), nodes.log_like.ravel())
 
     @jax.custom_batching.sequential_vmap
     def each(target: Target, *subsets: Any) -> _Finished:
