@@ -108,7 +108,7 @@ def simulator(count, prior_width, samples=EFFECTIVE_SAMPLES, subsets=None):
                 diagnostics=None,
                 reliable=True,
                 warnings=(),
-                notes=(),
+                remarks=(),
             )
             for group, values, mean, width in zip(
                 groups, np.moveaxis(replicates, 0, -1), means, precision.ravel() ** -0.5, strict=True

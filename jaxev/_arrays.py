@@ -8,7 +8,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -17,18 +17,14 @@ import numpy as np
 from jaxev import _budget as budget
 
 Array = Any  # of NumPy or of JAX
-Tree = TypeVar("Tree")
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 KEY_KIND = "philox4x32"  # compiles three times faster than JAX's default generator
 
-# Wider vectors run the sweep a quarter faster where the processor has them; the older emitters compile a third faster.
+# Wider vectors run the sweep a quarter faster where the processor has them.
 COMPILER_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-if jax.__version_info__ < (0, 11):
-    COMPILER_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 # For code that runs too briefly to repay optimising it.
-HASTY = COMPILER_OPTIONS | {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
+HASTY = COMPILER_OPTIONS | {"xla_backend_optimization_level": 0}
 
 _HOST = ContextVar("host", default=False)
 is_host = _HOST.get
@@ -53,7 +49,7 @@ def on_host(host: bool = True) -> Iterator[None]:
         _HOST.reset(token)
 
 
-def compiled(function: Function) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """A function that is always JAX. The host calls it compiled, and gets NumPy arrays back."""
     jitted = jax.jit(function, compiler_options=COMPILER_OPTIONS)
 
@@ -71,22 +67,22 @@ def in_batches(function: Callable[..., Any], size: int, *arrays: np.ndarray) -> 
     """A function that is compiled for `size` rows, applied on the host to any number."""
     count = len(arrays[0])
     batches = (np.resize(rows, (-(-count // size), size, *rows.shape[1:])) for rows in arrays)
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *map(function, *batches))
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *map(function, *batches, strict=True))
 
 
-def branch(condition: Array, then: Callable[[], Tree], otherwise: Callable[[], Tree]) -> Tree:
+def branch[Tree](condition: Array, then: Callable[[], Tree], otherwise: Callable[[], Tree]) -> Tree:
     if isinstance(condition, jax.Array):
         return jax.lax.cond(condition, then, otherwise)
     return then() if condition else otherwise()
 
 
-def select(condition: Array, chosen: Tree, other: Tree) -> Tree:
+def select[Tree](condition: Array, chosen: Tree, other: Tree) -> Tree:
     if isinstance(condition, jax.Array):
         return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
     return chosen if condition else other
 
 
-def iterate(going: Callable[[Tree], Array], step: Callable[[Tree], Tree], state: Tree) -> Tree:
+def iterate[Tree](going: Callable[[Tree], Array], step: Callable[[Tree], Tree], state: Tree) -> Tree:
     if not is_host():
         return jax.lax.while_loop(going, step, state)
     while going(state):
@@ -94,7 +90,7 @@ def iterate(going: Callable[[Tree], Array], step: Callable[[Tree], Tree], state:
     return state
 
 
-def repeat(count: Array, step: Callable[[Array, Tree], Tree], state: Tree) -> Tree:
+def repeat[Tree](count: Array, step: Callable[[Array, Tree], Tree], state: Tree) -> Tree:
     if not is_host():
         return jax.lax.fori_loop(0, count, step, state)
     for index in np.arange(count):
@@ -114,7 +110,7 @@ def put(array: Array, rows: Array, values: Array) -> Array:
     return array
 
 
-def update(state: Tree, **changes: Any) -> Tree:
+def update[Tree](state: Tree, **changes: Any) -> Tree:
     """`_replace`, keeping each leaf's shape and type, as a loop's carry must."""
 
     def like(old: Array, new: Any) -> Array:
@@ -167,6 +163,11 @@ def new_key(seed: int) -> jax.Array:
 # A key is two raw words, which a checkpoint can hold and either library can seed itself from.
 def jax_key(key: Array) -> jax.Array:
     return jax.random.wrap_key_data(key, impl=KEY_KIND)
+
+
+def varied(key: jax.Array, step: Array) -> jax.Array:
+    """`fold_in`, with far less to compile. The generator is counter-based, so keys that differ at all are independent."""
+    return jax_key(jax.random.key_data(key) + jnp.asarray(step, jnp.uint32))
 
 
 def split(key: Array, *shape: int) -> Array:

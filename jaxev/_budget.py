@@ -13,11 +13,9 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from concurrent import futures
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
-
-Result = TypeVar("Result")
 
 POLLING_SECONDS = 0.02
 _USUAL_HANDLER = signal.default_int_handler
@@ -40,11 +38,11 @@ class Budget:
     working_points: dict[Hashable, Any] = field(default_factory=dict)
 
     @staticmethod
-    def of(max_seconds: float | None, max_calls: float | None) -> "Budget":
+    def of(max_seconds: float | None, max_calls: float | None) -> Budget:
         """Starting now."""
         return Budget(time.monotonic() + (max_seconds or math.inf), max_calls or math.inf)
 
-    def __enter__(self) -> "Budget":
+    def __enter__(self) -> Budget:
         _in_force.append(self)
         if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGINT) is _USUAL_HANDLER:
             signal.signal(signal.SIGINT, self._on_ctrl_c)
@@ -60,7 +58,7 @@ class Budget:
         self.stop = KeyboardInterrupt()
         raise self.stop
 
-    def share(self, sharers: int, max_calls: float | None) -> "Budget":
+    def share(self, sharers: int, max_calls: float | None) -> Budget:
         """An equal part of the time that is left."""
         now = time.monotonic()
         return Budget(now + (self.deadline - now) / sharers, max_calls or math.inf)
@@ -105,7 +103,7 @@ def interrupt(cause: BaseException) -> None:
     budget.stop = budget.stop or cause
 
 
-def run(compiled: Callable[..., Result], *args: Any) -> Result:
+def run[Result](compiled: Callable[..., Result], *args: Any) -> Result:
     """The results of compiled code, if it ends within the budget."""
     budget = _current()
     budget.check()

@@ -15,8 +15,6 @@ os.environ["XLA_FLAGS"] = (
     f"{os.environ.get('XLA_FLAGS', '')} --xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1 "
     f"--xla_disable_hlo_passes={SLOW_PASSES}"
 )
-if jax.__version_info__ < (0, 11):
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 gc.set_threshold(50_000, 20, 50)
 # Each worker keeps to its own cores, or XLA's threads would wait on each other.
 if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and sys.platform == "linux":

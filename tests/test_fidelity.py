@@ -290,14 +290,7 @@ def test_numpy_data_may_lie_under_a_support_that_moves():
     assert z.log_z == pytest.approx(np.log((1 / 7 - 1 / 10) / 9), abs=4 * z.error)
 
 
-def test_in_a_likelihood_too_or_else_they_are_refused_with_a_cure_that_works():
-    def model(y):
-        return jaxev.Model({"a": dist.Pareto(1.0, 2.0)}, lambda p: dist.Uniform(0, p["a"]).log_prob(y).sum())
-
+def test_and_in_a_likelihood():
     y = np.array([1, 3.2])
-    if numpyro.__version__.startswith("0.22."):
-        with pytest.raises(jaxev.InputError, match=r"log_prob\(jnp.asarray\(data\)\)"):
-            jaxev.evidence(model(y))
-        y = jnp.asarray(y)
-    z = jaxev.evidence(model(y))
+    z = jaxev.evidence(jaxev.Model({"a": dist.Pareto(1.0, 2.0)}, lambda p: dist.Uniform(0, p["a"]).log_prob(y).sum()))
     assert z.log_z == pytest.approx(np.log(2 / 4 / 3.2**4), abs=4 * z.error)

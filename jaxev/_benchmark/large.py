@@ -125,7 +125,7 @@ def latent_series(count: int = 60, instance: int = 0) -> Problem:
     # The Kalman filter, at the midpoints of a grid that holds all the mass.
     axis = (np.arange(60) + 0.5) / 60
     memory, size, noise = np.meshgrid(2 * axis - 1, 1.5 * axis, 1.5 * axis)
-    total, mean, variance = stats.halfnorm.logpdf(size) + stats.halfnorm.logpdf(noise), 0, 0
+    total, mean, variance = stats.halfnorm.logpdf(size) + stats.halfnorm.logpdf(noise), 0 * size, 0 * size
     for datum in y:
         mean, variance = memory * mean, memory**2 * variance + size**2
         gain = variance / (variance + noise**2)

@@ -54,7 +54,7 @@ class Rival:
             found = self.function(flat(), seed, effort)
             try:
                 log_z, error = map(float, found)
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 raise InputError(f"It must return log Z and its error (NaN for none), not {found!r}.") from None
             return Answer(log_z, error)
 

@@ -51,7 +51,7 @@ def worker(
                         return Trial(seed, seconds=timeout, failure=f"no answer in {timeout:g} s")
                     memory = max(memory, process.memory_info().rss)
                 return answer.result()._replace(memory=max(memory, process.memory_info().rss))
-            except (EOFError, BrokenPipeError, psutil.NoSuchProcess):
+            except EOFError, BrokenPipeError, psutil.NoSuchProcess:
                 return Trial(seed, failure="its process died")
             except (TypeError, pickle.PicklingError) as error:
                 return Trial(seed, failure=f"the model or the sampler cannot be sent to another process: {error}")

@@ -146,7 +146,7 @@ def compare(
     outlets.deliver(result)
 
 
-def _evidence(file: Path) -> "jaxev.Evidence":
+def _evidence(file: Path) -> jaxev.Evidence:
     result = jaxev.load(file)
     if not isinstance(result, jaxev.Evidence):
         raise InputError(f"{file} holds a {type(result).__name__}. Give a result of `jaxev evidence`, or a .py file.")

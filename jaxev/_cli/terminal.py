@@ -57,7 +57,7 @@ class Outlets:
             figures.check_destination(self.plot)
         self._claims.update({path: Claim(path) for path in (self.output, self.plot) if path})
 
-    def deliver(self, result: "Result") -> None:
+    def deliver(self, result: Result) -> None:
         def draw(path: Claim) -> None:
             from jaxev._results.result import standing_of
             from jaxev._storage import figures
@@ -73,7 +73,7 @@ class Outlets:
         if not (result.reliable and all(saved)):
             raise typer.Exit(UNSAVED if result.reliable else UNRELIABLE)
 
-    def _print(self, result: "Result") -> None:
+    def _print(self, result: Result) -> None:
         if self.as_json:
             print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
         elif self.as_latex:

@@ -24,7 +24,7 @@ def to_arviz(z: Posterior) -> Any:
     groups = {"posterior": posterior, "sample_stats": statistics}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(More|Found) chain")  # it suspects swapped axes if chains outnumber draws
-        data = arviz.from_dict(**groups) if arviz.__version__.startswith("0.") else arviz.from_dict(groups)
+        data = arviz.from_dict(groups)
     data["posterior"].attrs.update(
         inference_library="jaxev", log_z=z.log_z, log_z_error=z.error, reliable=int(z.reliable)
     )

@@ -29,7 +29,7 @@ def pool(run: Run) -> Pool:
     filled = jnp.arange(len(point.x))[:, None] < run.assessment.sweeps
     point = rows(select(filled, point, take(point, slice(1))))
     log_target = jnp.where(filled.repeat(run.ladders), point.log_target, -jnp.inf)
-    return Pool(point.x, point.score, log_target, np.arange(len(point.x)) % HELD_OUT == 0)
+    return Pool(point.x, point.score, log_target, jnp.arange(len(point.x)) % HELD_OUT == 0)
 
 
 def mismatch(log_weights: Array, used: Array) -> Array:

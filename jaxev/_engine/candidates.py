@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxev._arrays import epsilon
+from jaxev._arrays import epsilon, varied
 from jaxev._engine.adaptation import WORTH_SHAPING, mismatch
 from jaxev._engine.compiling import bookkeeping, iterate, step, when
 from jaxev._engine.points import FEW, Count, evaluate, score_cost, with_scores
@@ -102,7 +102,7 @@ def _first_trial(run: Run, x: Array, count: Count) -> Trial:
 @bookkeeping
 def _draws(run: Run, trial: Trial, difference: Array) -> tuple[Array, Array]:
     z, gaussian = (
-        jax.random.normal(jax.random.fold_in(run.keys[1], trial.iterations), trial.drawn.x.shape),
+        jax.random.normal(varied(run.keys[1], trial.iterations), trial.drawn.x.shape),
         trial.gaussian,
     )
     return gaussian.mean + jnp.where(trial.iterations == 0, difference, 1) * gaussian.scale * gaussian.mix(z), z

@@ -6,7 +6,7 @@ of one dimension. The host calls them in turn; in a caller's trace, the same cal
 
 import functools
 from collections.abc import Callable
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 import jax
 import jax.numpy as jnp
@@ -14,20 +14,19 @@ from jax import Array
 
 from jaxev import _budget as budget
 from jaxev._arrays import COMPILER_OPTIONS, HASTY
-from jaxev._engine.state import Run, Tree
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+from jaxev._engine.state import Run
 
 OPTIMISED = COMPILER_OPTIONS | {"xla_backend_optimization_level": 1}  # as quick as the default, and compiled sooner
-SMALL = 64  # dimensions, up to which optimising the bookkeeping takes far longer on a CPU than running it
+SMALL = 128  # dimensions, up to which optimising the bookkeeping takes far longer on a CPU than running it
 
 
 def is_traced(*trees: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def compiled(function: Callable[Arguments, Result], hasty: bool = False) -> Callable[Arguments, Result]:
+def compiled[**Arguments, Result](
+    function: Callable[Arguments, Result], hasty: bool = False
+) -> Callable[Arguments, Result]:
     """`jit` with our options, which only an outermost program may have."""
     outermost, inner = jax.jit(function, compiler_options=HASTY if hasty else OPTIMISED), jax.jit(function)
 
@@ -40,7 +39,7 @@ def compiled(function: Callable[Arguments, Result], hasty: bool = False) -> Call
     return call
 
 
-def interruptible(function: Callable[..., Result]) -> Callable[..., Result]:
+def interruptible[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     """`compiled`, for the programs that hold the model. A budget or Ctrl-C can end them midway."""
     outermost, inner = jax.jit(function, compiler_options=OPTIMISED), jax.jit(function)
 
@@ -51,7 +50,7 @@ def interruptible(function: Callable[..., Result]) -> Callable[..., Result]:
     return call
 
 
-def bookkeeping(
+def bookkeeping[**Arguments, Result](
     function: Callable[Concatenate[Run, Arguments], Result],
 ) -> Callable[Concatenate[Run, Arguments], Result]:
     """A function of a run that does little work."""
@@ -63,7 +62,9 @@ def bookkeeping(
     return call
 
 
-def step(function: Callable[Concatenate[Run, Arguments], Run]) -> Callable[Concatenate[Run, Arguments], Run]:
+def step[**Arguments](
+    function: Callable[Concatenate[Run, Arguments], Run],
+) -> Callable[Concatenate[Run, Arguments], Run]:
     """Bookkeeping that changes a run. Each array keeps its shape and type, and those left alone are not copied."""
 
     @bookkeeping
@@ -80,7 +81,7 @@ def step(function: Callable[Concatenate[Run, Arguments], Run]) -> Callable[Conca
     return call
 
 
-def iterate(going: Callable[[Tree], Array], advance: Callable[[Tree], Tree], state: Tree) -> Tree:
+def iterate[Tree](going: Callable[[Tree], Array], advance: Callable[[Tree], Tree], state: Tree) -> Tree:
     """`while_loop`, except that the host runs it and so compiles nothing more."""
     if is_traced(state):
         return jax.lax.while_loop(going, advance, state)
@@ -89,7 +90,7 @@ def iterate(going: Callable[[Tree], Array], advance: Callable[[Tree], Tree], sta
     return state
 
 
-def when(condition: Array, change: Callable[[Tree], Tree], state: Tree) -> Tree:
+def when[Tree](condition: Array, change: Callable[[Tree], Tree], state: Tree) -> Tree:
     """Likewise `cond`."""
     if is_traced(condition):
         return jax.lax.cond(condition, change, lambda state: state, state)

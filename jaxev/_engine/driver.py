@@ -39,7 +39,7 @@ class Setup(NamedTuple):
     shape: Shape = Shape()
 
     @staticmethod
-    def of(target: Target, kernel: Kernel | None = None, textbook: bool = False) -> "Setup":
+    def of(target: Target, kernel: Kernel | None = None, textbook: bool = False) -> Setup:
         # The built-in move needs a reference that is near the rung's density, as the prior's is not.
         usual = KERNELS["hmc" if target.differentiable else "random_walk"] if textbook else None
         return Setup(target, Method(target.differentiable, kernel or usual, textbook))

@@ -1,6 +1,6 @@
 """What a run has found, in the terms of a result. This is all that the host fetches."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +15,8 @@ from jaxev._engine.search import least_basin
 from jaxev._engine.state import Run
 from jaxev._reference.mixture import Mixture
 
-Values = TypeVar("Values", Array, np.ndarray)
 
-
-class Findings(NamedTuple, Generic[Values]):
+class Findings[Values: (Array, np.ndarray)](NamedTuple):
     x: Values  # samples, ladder after ladder
     log_like: Values
     effective_samples: Values

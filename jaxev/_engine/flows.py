@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxev._arrays import varied
 from jaxev._engine.adaptation import pool
 from jaxev._engine.candidates import NOVEL
 from jaxev._engine.compiling import bookkeeping, compiled, iterate, step
-from jaxev._engine.points import Count, evaluate
+from jaxev._engine.points import Count, evaluate, joined
 from jaxev._engine.state import Point, Run
 from jaxev._model.target import Target
 from jaxev._reference import training
@@ -33,11 +34,12 @@ def train(run: Run, target: Target, shape: Shape) -> Run:
     mixture, old, start, sample, state = _begun(run, shape)
 
     def advance(state: Training) -> Training:
-        x, log_q = _probes(start, state, run.keys, Count(run.batch))
+        x, log_q = _probes(start, state, run.keys, 0, Count(run.batch))
         return _advanced(mixture, old, start, sample, state, evaluate(run, target, x), log_q, run.keys)
 
     state = iterate(lambda state: state.going, advance, state)
-    x, log_q = _probes(start, state, run.keys, Count(CHECKING * run.batch))
+    batches = [_probes(start, state, run.keys, index, Count(run.batch)) for index in range(CHECKING)]
+    x, log_q = joined(batches, Count(CHECKING * run.batch))
     return _adopted(run, shape, start, sample, state, evaluate(run, target, x), log_q)
 
 
@@ -52,8 +54,8 @@ def _begun(run: Run, shape: Shape) -> tuple[Mixture, Component, Component, Sampl
 
 
 @compiled
-def _probes(start: Component, state: Training, keys: Array, count: Count) -> tuple[Array, Array]:
-    return training.probes(start, state, keys[1], count.value)
+def _probes(start: Component, state: Training, keys: Array, index: int, count: Count) -> tuple[Array, Array]:
+    return training.probes(start, state, varied(keys[1], state.stage + index), count.value)
 
 
 @compiled

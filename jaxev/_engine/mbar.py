@@ -28,7 +28,7 @@ class Sums(NamedTuple):
     stones: Array  # (rungs - 1): the importance weights from each rung to the next, over their guessed mean
 
     @staticmethod
-    def empty(rungs: int, ladders: int) -> "Sums":
+    def empty(rungs: int, ladders: int) -> Sums:
         shapes = (), (rungs, rungs), (ladders, rungs), (2, ladders), (2, rungs - 1), (2, rungs), (rungs - 1,)
         return Sums(*map(jnp.zeros, shapes))
 

@@ -88,7 +88,7 @@ class Noise(NamedTuple):
         return d + 6 + d * split
 
     @staticmethod
-    def of(normals: Array, d: int) -> "Noise":
+    def of(normals: Array, d: int) -> Noise:
         """From a row of `size` normal numbers for each chain."""
         chances = jax.scipy.special.erfc(normals[:, d:] / 2**0.5) / 2
         bits = jax.lax.bitcast_convert_type(normals[:, d + 4 : d + 6].astype(jnp.float32), jnp.uint32)

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxev._arrays import epsilon, finite, jax_key
+from jaxev._arrays import epsilon, finite, varied
 from jaxev._engine.compiling import compiled, interruptible, is_traced, when
-from jaxev._engine.state import Domain, Point, Run, Tree, put
+from jaxev._engine.state import Domain, Point, Run, put
 from jaxev._model.chart import Chart
 from jaxev._model.program import Program
 from jaxev._model.reach import allowed_depth
@@ -50,7 +50,7 @@ def evaluate(run: Run, target: Target, x: Array, power: Array | float = 1.0, cou
     if is_traced(run, target, x) or len(x) == run.batch:
         return _evaluated(target, run.domain, x, power, count, width)
     batches = (_batch(x, count, at, Count(run.batch)) for at in range(0, len(x), run.batch))
-    return _joined([_evaluated(target, run.domain, x, power, count, width) for x, count in batches], Count(len(x)))
+    return joined([_evaluated(target, run.domain, x, power, count, width) for x, count in batches], Count(len(x)))
 
 
 def _as_array(value: Array | float) -> Array:
@@ -82,7 +82,7 @@ def _batch(x: Array, count: Array, at: Array | int, size: Count) -> tuple[Array,
 
 
 @hasty
-def _joined(batches: list[Tree], size: Count) -> Tree:
+def joined[Tree](batches: list[Tree], size: Count) -> Tree:
     return jax.tree.map(lambda *parts: jnp.concatenate(parts)[: size.value], *batches)
 
 
@@ -120,13 +120,12 @@ def prior_draws(run: Run, target: Target, count: int, batch: Array | int = 0) ->
         (run.domain.chart, target.switches),
     )
     parts = [_drawn(target.sampler, own, *rest) for own in keys]
-    return in_order(run, target, parts[0] if count == size else _joined(parts, Count(count)))
+    return in_order(run, target, parts[0] if count == size else joined(parts, Count(count)))
 
 
 @hasty
 def _keys(keys: Array, batch: Array, count: Count, size: Count) -> list[Array]:
-    key = jax_key(jax.random.key_data(keys[-2]) + batch.astype(jnp.uint32))
-    return list(jax.random.split(key, (-(-count.value // size.value), size.value)))
+    return list(jax.random.split(varied(keys[-2], batch), (-(-count.value // size.value), size.value)))
 
 
 @hasty

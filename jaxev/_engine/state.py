@@ -1,7 +1,7 @@
 """Everything that a run knows, as arrays of fixed shapes. Each phase has its own part."""
 
 import enum
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,6 @@ from jaxev._model.chart import Chart, Edges
 from jaxev._model.order import Order
 from jaxev._reference.gaussian import Gaussian
 from jaxev._reference.mixture import Mixture
-
-Tree = TypeVar("Tree")
 
 POPULATIONS = 4  # of particles while annealing, each as wide as a rung
 
@@ -88,7 +86,7 @@ class Fault(NamedTuple):
     confirmed: Array  # as no harmless overflow
     x: Array
 
-    def note(self, x: Array, log_like: Array) -> "Fault":
+    def note(self, x: Array, log_like: Array) -> Fault:
         """A NaN comes first, since +inf may yet be excused."""
         severity = 2 * jnp.isnan(log_like) + (log_like == jnp.inf)
         return select(self.found, self, self._replace(found=severity.any(), x=x[jnp.argmax(severity)]))
@@ -100,7 +98,7 @@ class Chains(NamedTuple):
     values: Array
 
     @staticmethod
-    def of(point: Point, log_weight: Array, age: Array) -> "Chains":
+    def of(point: Point, log_weight: Array, age: Array) -> Chains:
         numbers = jnp.stack([point.log_prior, point.log_like, log_weight, age], axis=-1)
         return Chains(jnp.concatenate([numbers, point.x, point.score], axis=-1))
 
@@ -238,11 +236,11 @@ class Run(NamedTuple):
         """The points that the model is given at once, outside the sweep."""
         return POPULATIONS * self.ladders
 
-    def charged(self, evaluations: Array | int) -> "Run":
+    def charged(self, evaluations: Array | int) -> Run:
         return self._replace(evaluations=self.evaluations + evaluations)
 
 
-def select(condition: Array, chosen: Tree, other: Tree) -> Tree:
+def select[Tree](condition: Array, chosen: Tree, other: Tree) -> Tree:
     """Row by row, if the condition has rows."""
 
     def one(a: Array, b: Array) -> Array:
@@ -253,14 +251,14 @@ def select(condition: Array, chosen: Tree, other: Tree) -> Tree:
     return jax.tree.map(one, chosen, other)
 
 
-def take(tree: Tree, index: Array | int | slice) -> Tree:
+def take[Tree](tree: Tree, index: Array | int | slice) -> Tree:
     return jax.tree.map(lambda a: a[index], tree)
 
 
-def put(tree: Tree, index: Array | int | slice, new: Tree) -> Tree:
+def put[Tree](tree: Tree, index: Array | int | slice, new: Tree) -> Tree:
     return jax.tree.map(lambda a, b: a.at[index].set(b, mode="drop"), tree, new)
 
 
-def rows(tree: Tree) -> Tree:
+def rows[Tree](tree: Tree) -> Tree:
     """With the first two axes as one."""
     return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), tree)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxev._arrays import jax_key
+from jaxev._arrays import varied
 from jaxev._engine.compiling import interruptible
 from jaxev._engine.moves import Method, Noise, Rung, moved, tuned
 from jaxev._engine.points import point_at
@@ -62,9 +62,7 @@ def _sweeps(
 
     def one_sweep(time: Array, carry: tuple[Block, Array]) -> tuple[Block, Array]:
         def draw(k: Array, normals: Array) -> Array:
-            # The generator is counter-based, so keys that differ at all give independent numbers.
-            key = jax_key(jax.random.key_data(keys[-1]) + jnp.stack([time, k]).astype(jnp.uint32))
-            return normals.at[k].set(jax.random.normal(key, normals.shape[1:]))
+            return normals.at[k].set(jax.random.normal(varied(keys[-1], jnp.stack([time, k])), normals.shape[1:]))
 
         def move(k: Array, block: Block) -> Block:
             fine = task.fine & (k == ladder.rungs - 1)

@@ -5,15 +5,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxev._arrays import Array, Tree, epsilon, xp
+from jaxev._arrays import Array, epsilon, xp
 
 
-def pick(rows: Array, new: Tree, old: Tree) -> Tree:
+def pick[Tree](rows: Array, new: Tree, old: Tree) -> Tree:
     """The chosen rows of one batch, and the other rows of another."""
     return jax.tree.map(lambda a, b: xp.where(rows.reshape(-1, *[1] * (max(a.ndim, b.ndim) - 1)), a, b), new, old)
 
 
-def row(batch: Tree, index: Any) -> Tree:
+def row[Tree](batch: Tree, index: Any) -> Tree:
     return jax.tree.map(lambda leaf: leaf[index], batch)
 
 

@@ -60,7 +60,7 @@ class Total(NamedTuple):
     lonely: Array  # peaks that matter were each found once, so there may be more
 
     @staticmethod
-    def of(findings: Finding) -> "Total":
+    def of(findings: Finding) -> Total:
         """`findings` holds one row for each peak, the highest first."""
         reports = findings.audit
         log_z = log_sum_exp(findings.log_z, 0)

@@ -25,7 +25,7 @@ class Repair(NamedTuple):
     curvatures: Array  # what each axis gets instead
 
     @staticmethod
-    def of(peak: Expansion, region: Region, inner: Array) -> "Repair":
+    def of(peak: Expansion, region: Region, inner: Array) -> Repair:
         size = xp.sqrt(abs(diagonal(peak.hessian)) + region.units(inner) ** -2)
         curvatures, axes = xp.linalg.eigh(finite(-peak.hessian / outer(size)))
         of_prior = xp.where(region.needed & ~region.scalar, (region.width * size) ** -2, 0) @ axes**2

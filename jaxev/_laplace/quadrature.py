@@ -16,7 +16,7 @@ NODES, REACH = 127, 9.0
 
 
 def _places() -> np.ndarray:
-    """The nodes, in widths from the centre. A new array each time: JAX 0.10 remembers the precision it gave one."""
+    """The nodes, in widths from the centre. A new array each time, since JAX may keep the precision it gave one."""
     return np.sinh(np.linspace(-REACH, REACH, NODES))[:, None]
 
 
@@ -30,7 +30,7 @@ class Grid(NamedTuple):
         spacing = self.width * (np.hypot(1, _places()) * 2 * REACH / (NODES - 1))
         return offset, xp.where(depth < 1, log_slope + xp.log(spacing), -xp.inf)
 
-    def refit(self, shares: Array, low: Array, high: Array) -> tuple["Grid", Array]:
+    def refit(self, shares: Array, low: Array, high: Array) -> tuple[Grid, Array]:
         """The grid that suits an integrand with these shares at the nodes, and how far it is from this one."""
         mean = (shares * _places()).sum(0)
         # Unlike the variance, this measure of width is not led by heavy tails.

@@ -53,7 +53,7 @@ class Region(NamedTuple):
     needed: Array  # whether the datasets or the constraint depend on it
 
     @staticmethod
-    def of(draws: Array, low: Array, high: Array, periodic: Array, scalar: Array, needed: Array) -> "Region":
+    def of(draws: Array, low: Array, high: Array, periodic: Array, scalar: Array, needed: Array) -> Region:
         ordered, count = xp.sort(draws, axis=0), len(draws)
         width = xp.maximum(finite(ordered[3 * count // 4] - ordered[count // 4]) / 1.35, smallest_length())
 
@@ -117,7 +117,7 @@ class Surface(NamedTuple):
         )
         return xp.where(infinite, -xp.inf, log_posteriors), xp.isnan(log_posteriors) | (infinite & ~harmless)
 
-    def reaching(self, z: Array) -> "Surface":
+    def reaching(self, z: Array) -> Surface:
         """With room, in the prior's tails, to go on from these points."""
         if self.programs.depth is None:
             return self

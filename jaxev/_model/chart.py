@@ -22,7 +22,7 @@ class Chart(NamedTuple):
     standardised: Any  # 1 to measure a parameter from its prior's location, in units of its scale; else 0
 
     @staticmethod
-    def neutral(dimension: int) -> "Chart":
+    def neutral(dimension: int) -> Chart:
         return Chart(np.ones(dimension), np.zeros(dimension), np.zeros(dimension))
 
 

@@ -72,7 +72,7 @@ class Model:
         self.factors: tuple[str, ...] = ()  # terms from numpyro.factor that the user has not yet called data
 
     @classmethod
-    def from_numpyro(cls, function: Callable[..., Any], *args: Any, **kwargs: Any) -> "Model":
+    def from_numpyro(cls, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Model:
         """The model of `function(*args, **kwargs)`: its latent sites are the prior, each observed site a dataset.
 
         The keywords `constraint`, `derived` and `nan` go to the `Model`, unless the function has an argument so named.
@@ -95,7 +95,7 @@ class Model:
     def datasets(self) -> tuple[str, ...]:
         return tuple(self.likelihood)
 
-    def group(self, groups: Mapping[str, Sequence[str]]) -> "Model":
+    def group(self, groups: Mapping[str, Sequence[str]]) -> Model:
         """The same model with datasets merged: `{"planck": ["tt", "te"]}` makes one dataset of two."""
         groups = {name: [members] if isinstance(members, str) else members for name, members in groups.items()}
         merged = [member for members in groups.values() for member in members]
@@ -131,7 +131,7 @@ class Model:
         return children, (names, self.datasets, self.nan, self.factors)
 
     @classmethod
-    def tree_unflatten(cls, static: tuple[Any, ...], children: tuple[Any, ...]) -> "Model":
+    def tree_unflatten(cls, static: tuple[Any, ...], children: tuple[Any, ...]) -> Model:
         model = object.__new__(cls)
         names, datasets, model.nan, model.factors = static
         prior, likelihoods, model.constraint, model.derived = children

@@ -19,13 +19,13 @@ class Names(NamedTuple):
     may_be_groups: bool = False
 
     @staticmethod
-    def of(model: Model) -> "Names":
+    def of(model: Model) -> Names:
         factors = frozenset(model.factors)
         observed = model.likelihood.keys() - factors
         lone_site = getattr(model.prior, "func", None) is adapter.without_observations and len(observed) == 1
         return Names(model.likelihood, ANONYMOUS | factors | (observed if lone_site else set()), factors)
 
-    def beside(self, other: "Names") -> set[str]:
+    def beside(self, other: Names) -> set[str]:
         """The names with each group opened, unless the other knows those data only by the group's name."""
         return set(_opened(self.datasets, [name for name, f in other.datasets.items() if not _members(f)]))
 

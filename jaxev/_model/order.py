@@ -25,12 +25,12 @@ class Order(NamedTuple):
     key: Array  # the coordinates that must rise, with the last repeated
 
     @staticmethod
-    def none(dimension: int) -> "Order":
+    def none(dimension: int) -> Order:
         no = jnp.zeros(dimension, bool)
         return Order(jnp.array(False), jnp.array(False), jnp.zeros((), int), no, no, jnp.zeros(MOST, int))
 
     @staticmethod
-    def of(parts: Parts, dimension: int) -> "Order":
+    def of(parts: Parts, dimension: int) -> Order:
         """With a row of `key` for each column that could serve."""
         plain, simplex = (np.isin(np.arange(dimension), columns) for columns in (parts.columns, parts.simplexes))
         keys = np.pad(parts.keys, ((0, 0), (0, MOST - parts.count)), "edge")
@@ -43,7 +43,7 @@ class Order(NamedTuple):
     def holds(self, x: Array) -> Array:
         return ~self.active | jnp.all(jnp.diff(x[self.key]) >= 0)
 
-    def lifted(self) -> "Order":
+    def lifted(self) -> Order:
         """With the same density, on both sides of the walls."""
         return self._replace(active=jnp.array(False))
 

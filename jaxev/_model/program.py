@@ -39,7 +39,7 @@ class Program:
 
     @staticmethod
     @on_host(False)
-    def trace(function: Callable[..., Any], *args: Any) -> "Program":
+    def trace(function: Callable[..., Any], *args: Any) -> Program:
         closed, shapes = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*args)
         jaxpr, data = _hoist(closed)
         code = _Code(_fingerprint(jaxpr), jax.tree.structure(shapes), jaxpr, _bytes_per_call(jaxpr, len(data)))

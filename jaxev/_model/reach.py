@@ -36,7 +36,7 @@ class PriorDraws(NamedTuple):
     allowed: Array
 
     @staticmethod
-    def of(model: Model, space: Space) -> "PriorDraws":
+    def of(model: Model, space: Space) -> PriorDraws:
         def one(key: Array) -> tuple[Parameters, dict[str, Array], Array]:
             parameters = walk(model.prior, space.sampler(key))
             allowed = jnp.array(True) if model.constraint is None else terms.is_allowed(model.constraint, parameters)

@@ -61,14 +61,14 @@ class Target:
         """In any order."""
         return self.sampler(key, chart, self.switches)
 
-    def down_to(self, depth: Any) -> "Target":
+    def down_to(self, depth: Any) -> Target:
         return replace(self, switches=self.switches._replace(depth=depth))
 
-    def without_gradient(self) -> "Target":
+    def without_gradient(self) -> Target:
         """The compiler then leaves that work out."""
         return replace(self, differentiable=False)
 
-    def ordered_by(self, coordinate: int) -> "Target":
+    def ordered_by(self, coordinate: int) -> Target:
         """Confined to where the parts rise in the key that begins at this coordinate; unconfined if it is negative."""
         orders = ((parts, key) for parts in self.parts for key in parts.keys if key[0] == coordinate)
         return replace(self, order=next(orders, None))

@@ -12,7 +12,6 @@ from typing import Any, NoReturn
 import jax
 import jax.numpy as jnp
 from jax import Array
-from numpyro.distributions import constraints
 
 from jaxev.errors import InputError
 
@@ -67,7 +66,7 @@ class _Parameters(dict[str, Array]):
         return tuple(self[name] for name in sorted(self)), tuple(sorted(self))
 
     @classmethod
-    def tree_unflatten(cls, names: tuple[str, ...], values: tuple[Array, ...]) -> "_Parameters":
+    def tree_unflatten(cls, names: tuple[str, ...], values: tuple[Array, ...]) -> _Parameters:
         return cls(zip(names, values, strict=True))
 
     def __getattr__(self, name: str) -> NoReturn:
@@ -88,11 +87,6 @@ def explained(role: str) -> Iterator[None]:
     except InputError:
         raise
     except NEEDS_A_NUMBER as error:
-        if any(frame.filename == constraints.__file__ for frame in traceback.extract_tb(error.__traceback__)):
-            raise InputError(
-                f"The {role} gives NumPy data to a distribution whose support moves with a parameter{_place(error)}, "
-                "and NumPyro cannot trace that. Write log_prob(jnp.asarray(data))."
-            ) from error
         raise InputError(
             f"The {role} uses NumPy, `math` or a Python `if`, `and` or `or` on a parameter, which JAX cannot trace. "
             "Use jax.numpy, jnp.where, & and |, or wrap a plain Python likelihood in jaxev.numpy_likelihood."
@@ -120,7 +114,7 @@ def _scalar(role: str, function: Callable[[Parameters], Any], parameters: Parame
     value = call(role, function, parameters)
     try:
         value = jnp.asarray(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"The {role} returns {type(value).__name__}. It must return one number.") from None
     if value.size != 1:
         raise InputError(f"The {role} returns an array of shape {value.shape}, not a scalar. Reduce it with {cure}.")

@@ -180,7 +180,7 @@ class TracedModel:
         arguments = self.chart, self.switches(())
         try:
             density = Program.trace(self._evaluate, self._origin, *arguments)
-        except (ValueError, NotImplementedError):  # what JAX raises for a while_loop, or a primitive with no rule
+        except ValueError, NotImplementedError:  # what JAX raises for a while_loop, or a primitive with no rule
             self.differentiable = False
             density = Program.trace(self._evaluate, self._origin, *arguments)
         guard = Program.trace(depth, self._origin, *arguments) if self.guarded else None

@@ -44,7 +44,7 @@ class Flow(NamedTuple):
     weights: Weights
 
     @staticmethod
-    def identity(dimension: int, rank: int) -> "Flow":
+    def identity(dimension: int, rank: int) -> Flow:
         count = min(HYPERPARAMETERS, dimension)
         shapes = (2, 3, dimension), (count + 1, count * len(BENDS)), (count, count), (count, dimension)
         heads = ((len(_degrees(count)), n) for n in (count, count, dimension, dimension, dimension, rank))
@@ -84,7 +84,7 @@ class Flow(NamedTuple):
         z, log_slope = _inverse_spline(self.weights.slopes, t + own @ self.selector)
         return z, log_slope + own_log_scales[-1] + log_scale.sum() + log_stretch.sum() + self._log_loading()
 
-    def with_tails(self, factor: float) -> "Flow":
+    def with_tails(self, factor: float) -> Flow:
         """With this many times `TAILS` added."""
         slopes = self.weights.slopes + factor * TAILS[:, None] * self.selector.sum(0)
         return self._replace(weights=self.weights._replace(slopes=slopes))

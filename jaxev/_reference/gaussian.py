@@ -24,7 +24,7 @@ class Gaussian(NamedTuple):
     log_stretch: Array
 
     @staticmethod
-    def diagonal(mean: Array, scale: Array) -> "Gaussian":
+    def diagonal(mean: Array, scale: Array) -> Gaussian:
         rank = rank_for(len(mean))
         return Gaussian(mean, scale, jnp.eye(rank, len(mean)), jnp.zeros(rank))
 
@@ -38,11 +38,11 @@ class Gaussian(NamedTuple):
     def log_density(self, x: Array) -> Array:
         return jax.scipy.stats.norm.logpdf(self.whiten(x)).sum(-1) - self.log_volume
 
-    def widened(self) -> "Gaussian":
+    def widened(self) -> Gaussian:
         """Enough that the log weights scatter by about 0.2. Under an exact fit the error would show only rounding."""
         return self._replace(scale=self.scale * (1 + 0.15 / len(self.mean) ** 0.5))
 
-    def given(self, held: Array) -> "Gaussian":
+    def given(self, held: Array) -> Gaussian:
         """With these coordinates independent, and the others as they are for fixed values of those."""
         # The others' precision is their block of the whole one. A negative one marks a direction outside that block.
         span, triangle = jnp.linalg.qr((self.basis * ~held).T)

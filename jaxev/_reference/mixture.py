@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,6 @@ from jax import Array
 
 from jaxev._reference.flow import Flow
 from jaxev._reference.gaussian import Gaussian
-
-Part = TypeVar("Part")
 
 
 class Splits(NamedTuple):
@@ -34,7 +32,7 @@ class Component(NamedTuple):
     flow: Flow | None
 
     @staticmethod
-    def of(gaussian: Gaussian) -> "Component":
+    def of(gaussian: Gaussian) -> Component:
         rank, d = gaussian.basis.shape
         return Component(
             jnp.zeros(()), gaussian, Splits(jnp.zeros(d), jnp.zeros(d), jnp.ones(d)), Flow.identity(d, rank)
@@ -44,7 +42,7 @@ class Component(NamedTuple):
     def second_shares(self) -> Array:
         return jnp.zeros_like(self.gaussian.mean) if self.splits is None else self.splits.share
 
-    def with_tails(self, factor: float) -> "Component":
+    def with_tails(self, factor: float) -> Component:
         return self if self.flow is None else self._replace(flow=self.flow.with_tails(factor))
 
     def to_x(self, z: Array, branches: Array) -> tuple[Array, Array]:
@@ -97,7 +95,7 @@ class Mixture(NamedTuple):
     components: Component
 
     @staticmethod
-    def of(component: Component, capacity: int) -> "Mixture":
+    def of(component: Component, capacity: int) -> Mixture:
         return Mixture(jnp.ones((), int), jax.tree.map(lambda a: jnp.broadcast_to(a, (capacity, *a.shape)), component))
 
     @property
@@ -112,10 +110,10 @@ class Mixture(NamedTuple):
         # With room for one, all chains share its matrices, which is many times quicker than a copy for each.
         return jax.tree.map(lambda stack: stack[index if self.capacity > 1 else 0], self.components)
 
-    def put(self, index: Array | int, component: Component) -> "Mixture":
+    def put(self, index: Array | int, component: Component) -> Mixture:
         return self._replace(components=jax.tree.map(lambda a, new: a.at[index].set(new), self.components, component))
 
-    def weighted(self, log_weights: Array) -> "Mixture":
+    def weighted(self, log_weights: Array) -> Mixture:
         total = jax.nn.logsumexp(log_weights, where=jnp.arange(self.capacity) < self.size)
         return self._replace(components=self.components._replace(log_weight=log_weights - total))
 
@@ -174,16 +172,16 @@ class Mixture(NamedTuple):
     def has_flows(self) -> Array:
         return jnp.array(False) if self.components.flow is None else self.components.flow.selector.any()
 
-    def with_parts(self, pared: "Mixture") -> "Mixture":
+    def with_parts(self, pared: Mixture) -> Mixture:
         """With the parts that a pared copy has."""
 
-        def merged(part: Part | None, whole: Part) -> Part:
+        def merged[Part](part: Part | None, whole: Part) -> Part:
             return whole if part is None else jax.tree.map(lambda a, b: b.at[: len(a)].set(a), part, whole)
 
         parts = (merged(part, whole) for part, whole in zip(pared.components, self.components, strict=True))
         return Mixture(pared.size, Component._make(parts))
 
-    def pared(self, shape: "Shape") -> "Mixture":
+    def pared(self, shape: Shape) -> Mixture:
         """The same density, without the parts that it does not use."""
         log_weight, gaussian, splits, flow = self.components
         components = Component(log_weight, gaussian, splits if shape.split else None, flow if shape.flowing else None)

@@ -8,6 +8,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from jaxev._arrays import varied
 from jaxev._reference.flow import HYPERPARAMETERS, Flow, Weights
 from jaxev._reference.gaussian import Sample
 from jaxev._reference.mixture import Component, Mixture
@@ -117,7 +118,7 @@ def _changed(start: Component, change: Weights) -> Component:
 def probes(start: Component, state: Training, key: Array, count: int) -> tuple[Array, Array]:
     """Draws that reach further out in the hyperparameters than the samples do, and their log density."""
     probing = Mixture.of(_changed(start, state.change).with_tails(PROBING_TAILS), 1)
-    return probing.draws(jax.random.fold_in(key, state.stage), count)[:2]
+    return probing.draws(key, count)[:2]
 
 
 def advanced(
@@ -151,7 +152,7 @@ def advanced(
     log_weight = jnp.where(log_weight < jnp.inf, log_weight, -jnp.inf)
     usual = jnp.sort(log_weight)[-len(log_weight) // 4]
     weight = probes.weight * jnp.nan_to_num(jnp.exp(jnp.minimum(PROBING_POWER * (log_weight - usual), 2)))
-    chances = jax.random.uniform(jax.random.fold_in(key, state.stage), (2, STEPS, BATCH // 2))
+    chances = jax.random.uniform(varied(key, state.stage), (2, STEPS, BATCH // 2))
     sampled = jnp.searchsorted(state.cumulative, chances[0], method="scan_unrolled")
     probed = jnp.searchsorted(jnp.cumsum(weight) / weight.sum(), chances[1], method="compare_all")
     batches = tuple(

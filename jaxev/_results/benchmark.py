@@ -104,7 +104,7 @@ class Benchmark(Result):
     def find(self, problem: str, sampler: str, effort: float) -> Entry | None:
         return next((e for e in self.entries if (e.problem, e.sampler, e.effort) == (problem, sampler, effort)), None)
 
-    def with_entry(self, entry: Entry) -> "Benchmark":
+    def with_entry(self, entry: Entry) -> Benchmark:
         entries = {(e.problem, e.sampler, e.effort): e for e in (*self.entries, entry)}
         return dataclasses.replace(self, entries=tuple(entries.values()))
 
@@ -178,7 +178,7 @@ class Benchmark(Result):
         settings = {"target_error": self.target_error, "machine": self.machine, "truths": self.truths}
         return plain(settings | {"rows": list(map(figures, self.entries)), "disagreements": pairs})
 
-    def plot(self, labels: Mapping[str, str] | None = None) -> "Figure":
+    def plot(self, labels: Mapping[str, str] | None = None) -> Figure:
         """Error against warm time, for each problem. `labels` replaces names with Matplotlib text."""
         from jaxev._display.plots import benchmark as plot
 

@@ -142,7 +142,7 @@ class Comparison(Result):
         }
         return plain({name: getattr(self, name) for name in names.split()} | {"models": models})
 
-    def plot(self, labels: Mapping[str, str] | None = None) -> "Figure":
+    def plot(self, labels: Mapping[str, str] | None = None) -> Figure:
         """The models' probabilities and Bayes factors. `labels` replaces names with Matplotlib text."""
         from jaxev._display.plots.comparison import Row, probabilities
 

@@ -159,7 +159,7 @@ class Consistency(Result):
         terms = [(1, self.evidences[joined(self.datasets, split)]), *((-1, self.evidences[group]) for group in split)]
         return ReweightedRatio(*reweighted(terms, prior))
 
-    def plot(self, parameters: Sequence[str] | None = None, labels: Mapping[str, str] | None = None) -> "Figure":
+    def plot(self, parameters: Sequence[str] | None = None, labels: Mapping[str, str] | None = None) -> Figure:
         """The posteriors overlaid, with their Fisher ellipses, and exact beside Gaussian log R.
 
         Parameters
@@ -183,7 +183,7 @@ class Consistency(Result):
         prior: Callable[[float], Distribution] | None = None,
         between: Request | None = None,
         labels: Mapping[str, str] | None = None,
-    ) -> "Figure":
+    ) -> Figure:
         """log R against the width of one parameter's prior, by `reweight`. Widths that it refuses are marked.
 
         `prior` maps a width to a distribution. The default is uniform, about the joint posterior's median.

@@ -47,7 +47,7 @@ class Diagnostics:
     log_support_error: float = 0.0
     least_basin: float = math.nan  # the search finds a mode whose basin is this share of the prior 19 times in 20
 
-    def shifted(self, log_z: float, mass: "Diagnostics") -> "Diagnostics":
+    def shifted(self, log_z: float, mass: Diagnostics) -> Diagnostics:
         """With this added to every estimate of log Z, and the support that a constraint leaves divided out."""
         moved = {
             name: getattr(self, name) + log_z for name in ("integrand", "trapezoid", "stepping_stone", "prior_leg")
@@ -91,7 +91,7 @@ class Evidence(Result):
     diagnostics: Diagnostics | None  # None for a constant likelihood, which needs no run
     settings: dict[str, Any]
     priors: dict[str, SitePrior]  # of the free parameters
-    prior_mass: "Evidence | None" = None  # the mass that a constraint leaves, already divided out
+    prior_mass: Evidence | None = None  # the mass that a constraint leaves, already divided out
 
     @property
     def reliable(self) -> bool:
@@ -157,7 +157,7 @@ class Evidence(Result):
         """
         return ReweightedEvidence(*reweighted([(1, self)], prior))
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """The thermodynamic integrand, the swap rates, and the estimate each time that the run was checked."""
         from jaxev._display.plots.evidence import Ladder, convergence
 
@@ -168,7 +168,7 @@ class Evidence(Result):
         return convergence(ladder, run.history, self.log_z, self.error, self.reliable)
 
     def to_arviz(self) -> Any:
-        """The samples with one chain for each ladder: a `DataTree` from ArviZ 1, `InferenceData` from older ones."""
+        """The samples as a `DataTree`, with one chain for each ladder."""
         return exports.to_arviz(self)
 
     def to_anesthetic(self) -> Any:

@@ -64,7 +64,7 @@ class Laplace(Result, GaussianFit):
         names = "datasets log_z chi2 reliable warnings peak names fisher covariance settings"
         return plain({name: getattr(self, name) for name in names.split()})
 
-    def plot(self, parameters: Sequence[str] | None = None, labels: Mapping[str, str] | None = None) -> "Figure":
+    def plot(self, parameters: Sequence[str] | None = None, labels: Mapping[str, str] | None = None) -> Figure:
         """The Gaussian's marginals and its 68% and 95% ellipses. The arguments are those of `Consistency.plot`."""
         from jaxev._display.plots import corner
 

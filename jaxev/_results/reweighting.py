@@ -37,7 +37,7 @@ class Reweightable(Posterior, Protocol):
     @property
     def effective_samples(self) -> float: ...
     @property
-    def prior_mass(self) -> "Reweightable | None": ...
+    def prior_mass(self) -> Reweightable | None: ...
 
 
 class ReweightedEvidence(NamedTuple):
@@ -114,7 +114,7 @@ def _shift(z: Reweightable, prior: Mapping[str, Distribution]) -> _Shift:
     ]
     if not weighed:
         return _Shift(0.0, 0.0, z.effective_samples)
-    log_weights = _LogWeights(*(np.sum(part, axis=0) for part in zip(*weighed, strict=True)))
+    log_weights = _LogWeights._make(np.sum(part, axis=0) for part in zip(*weighed, strict=True))
     log_mean = logsumexp(log_weights.at_samples) - math.log(len(log_weights.at_samples))
     if not np.isfinite(log_mean):
         raise _refusal(f"no sample of {owner} lies within the new prior")
@@ -179,7 +179,7 @@ def _at_new_draws(old: SitePrior, new: Distribution, samples: np.ndarray, draws:
     log_density = _log_density(new, draws)
     # How many of the old prior's draws each new one stands for; no single one may make a hole.
     due = np.exp(np.minimum(least - log_density + math.log(len(old.draws) / len(draws)), 0))
-    gaps = map(np.searchsorted, np.sort(known, axis=0).T, wanted.T)
+    gaps = map(np.searchsorted, np.sort(known, axis=0).T, wanted.T, strict=True)
     in_hole = np.any([np.bincount(gap, due)[gap] > HOLE for gap in gaps], axis=0)
     return np.where(in_hole, np.inf, log_density - most)
 

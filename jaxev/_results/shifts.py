@@ -37,7 +37,7 @@ class Draws:
     prior: Mapping[str, np.ndarray]
 
     @staticmethod
-    def of(posterior: Posterior, mass: Posterior | None) -> "Draws":
+    def of(posterior: Posterior, mass: Posterior | None) -> Draws:
         read = {name: prior.draws for name, prior in posterior.priors.items() if prior.needed and not prior.periodic}
         return Draws({name: posterior.samples[name] for name in read}, mass.samples if mass else read)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 import jax
 import numpy as np
 
-from jaxev._arrays import Tree, on_host
+from jaxev._arrays import on_host
 from jaxev._model.chart import Chart
 from jaxev._model.model import Subset
 from jaxev._model.target import Target
@@ -39,7 +39,7 @@ class Stored(NamedTuple):
             self.refuse(f"is damaged: its array {name} is missing or has the wrong shape")
         return shape
 
-    def like(self, blank: Tree) -> Tree:
+    def like[Tree](self, blank: Tree) -> Tree:
         leaves = [self.member(name, like) for name, like in _named_leaves(blank).items()]
         return jax.tree.unflatten(jax.tree.structure(blank), leaves)
 

@@ -39,7 +39,7 @@ class Claim(os.PathLike[str]):
         if _fingerprint(Path(self)) not in self._ours:
             raise InputError(f"Something else wrote {self} during this run. {LEFT}")
 
-    def attempt(self, write: Callable[["Claim"], None]) -> bool:
+    def attempt(self, write: Callable[[Claim], None]) -> bool:
         """Whether the write went through. A failure is only a warning, given once, since it must not cost the run."""
         try:
             write(self)

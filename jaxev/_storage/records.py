@@ -2,18 +2,16 @@
 
 import dataclasses
 import math
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from jaxev._storage.soundness import check_record
 
-Record = TypeVar("Record")
-
 _RECORDS: dict[str, type] = {}
 
 
-def storable(record: type[Record]) -> type[Record]:
+def storable[Record](record: type[Record]) -> type[Record]:
     """Let files hold and build this dataclass or named tuple, which they know by its name alone.
 
     Its fields are the format: a new one needs a default, for older files.

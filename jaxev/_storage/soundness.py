@@ -25,7 +25,7 @@ def _conforms(value: Any, hint: Any) -> bool:
     if origin in (typing.Union, types.UnionType):
         return any(_conforms(value, part) for part in parts)
     if origin is dict:
-        return isinstance(value, dict) and all(all(map(_conforms, item, parts)) for item in value.items())
+        return isinstance(value, dict) and all(all(map(_conforms, item, parts, strict=True)) for item in value.items())
     if origin is tuple:
         return isinstance(value, tuple) and (... not in parts or all(_conforms(item, parts[0]) for item in value))
     if hint is np.ndarray:

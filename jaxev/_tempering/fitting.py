@@ -43,11 +43,11 @@ class Sample(NamedTuple):
         incomplete = xp.logical_not(self.complete) & (index > 0)
         return branch(incomplete, is_thin, lambda: incomplete)
 
-    def split(self) -> tuple["Sample", "Sample"]:
+    def split(self) -> tuple[Sample, Sample]:
         """Two groups to fit with, and the rest to judge with."""
         return self._groups(slice(2)), self._groups(slice(2, None))
 
-    def _groups(self, groups: slice) -> "Sample":
+    def _groups(self, groups: slice) -> Sample:
         return Sample(self.y[groups], self.weight[groups], self.log_target[groups], self.complete)
 
 

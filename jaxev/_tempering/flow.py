@@ -39,7 +39,7 @@ class Flow(NamedTuple):
     log_jacobian: Any  # the constant part of log |dx / dy|
 
     @staticmethod
-    def identity(dimension: int) -> "Flow":
+    def identity(dimension: int) -> Flow:
         rows = np.zeros((max(1, min(MAX_DRIVERS, dimension - 1)), dimension))
         coefficients = Coefficients(rows, rows, rows, rows)
         return Flow(np.zeros(dimension), np.ones(dimension), rows, coefficients, np.eye(len(rows)), np.zeros(()))
@@ -52,7 +52,7 @@ class Flow(NamedTuple):
         """y, and log |dx / dy|."""
         return branch(self.pivots.any(), lambda: self._straighten(x), lambda: _unchanged(x))
 
-    def with_coefficients(self, coefficients: Coefficients) -> "Flow":
+    def with_coefficients(self, coefficients: Coefficients) -> Flow:
         used, driven = self.pivots.sum(1)[:, None], 1 - self.pivots.sum(0)
         coefficients = Coefficients(used * coefficients.drivers, *(used * driven * c for c in coefficients[1:]))
         mixing = self.pivots @ coefficients.drivers.T + xp.diag(1 - used[:, 0])

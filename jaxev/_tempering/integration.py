@@ -25,7 +25,7 @@ class Tally(NamedTuple):
     stones: Any  # (rungs): the stepping-stone weights
 
     @staticmethod
-    def empty(rungs: int, ladders: int) -> "Tally":
+    def empty(rungs: int, ladders: int) -> Tally:
         shapes = (), (rungs, rungs), (ladders, rungs), (2, ladders), (rungs + 1,), (rungs + 1,), (rungs,)
         return Tally(*(np.zeros(shape) for shape in shapes))
 

@@ -54,7 +54,7 @@ class Component(NamedTuple):
         log_density, slope, _ = self.radial(xp.sum(z**2))
         return log_density, -slope * self.times(z, self.whitener.T)
 
-    def reshaped(self, factor: Array, whitener: Array, log_volume: Array, dense: Array | bool = True) -> "Component":
+    def reshaped(self, factor: Array, whitener: Array, log_volume: Array, dense: Array | bool = True) -> Component:
         """The component whose draws are `z @ factor` in this one's whitened frame."""
         return self._replace(
             factor=factor @ self.factor,
@@ -63,7 +63,7 @@ class Component(NamedTuple):
             dense=self.dense | dense,
         )
 
-    def stretched(self, scales: Array) -> "Component":
+    def stretched(self, scales: Array) -> Component:
         """`reshaped` with a diagonal matrix."""
         return self._replace(
             factor=scales[:, None] * self.factor,
@@ -87,7 +87,7 @@ class Mixture(NamedTuple):
     components: Component
 
     @staticmethod
-    def unit(dimension: int, capacity: int) -> "Mixture":
+    def unit(dimension: int, capacity: int) -> Mixture:
         zeros, identity = np.zeros(capacity), np.tile(np.eye(dimension), (capacity, 1, 1))
         means = np.zeros((capacity, dimension))
         return Mixture(
@@ -101,23 +101,23 @@ class Mixture(NamedTuple):
     def at(self, index: Array | int) -> Component:
         return jax.tree.map(lambda stack: stack[index], self.components)
 
-    def put(self, index: Array | int, component: Component) -> "Mixture":
+    def put(self, index: Array | int, component: Component) -> Mixture:
         stacks = jax.tree.map(lambda stack, new: put(stack, index, new), self.components, component)
         return self._replace(components=stacks)
 
-    def add(self, component: Component) -> "Mixture":
+    def add(self, component: Component) -> Mixture:
         return self.put(self.size, component)._replace(size=self.size + 1).normalised()
 
-    def remove(self, index: Array) -> "Mixture":
+    def remove(self, index: Array) -> Mixture:
         return self.put(index, self.at(self.size - 1))._replace(size=self.size - 1).normalised()
 
     def log_weights(self) -> Array:
         return xp.where(xp.arange(self.capacity) < self.size, self.components.log_weight, -xp.inf)
 
-    def weighted(self, log_weights: Array) -> "Mixture":
+    def weighted(self, log_weights: Array) -> Mixture:
         return self._replace(components=self.components._replace(log_weight=log_weights)).normalised()
 
-    def normalised(self) -> "Mixture":
+    def normalised(self) -> Mixture:
         log_weights = self.components.log_weight - log_sum_exp(self.log_weights())
         return self._replace(components=self.components._replace(log_weight=log_weights))
 

@@ -62,7 +62,7 @@ class Options:
             raise InputError(f"devices must be a list of JAX's devices, such as jax.devices(), not {self.devices!r}.")
 
     @staticmethod
-    def of(**options: Any) -> "Options":
+    def of(**options: Any) -> Options:
         if unknown := options.keys() - Options.__annotations__.keys():
             raise InputError(
                 f"There is no option {min(unknown)!r}. The options are {', '.join(Options.__annotations__)}."
@@ -109,7 +109,7 @@ def _is_among(value: Any, choices: Collection[str]) -> bool:
 def _is_ladder(betas: Any) -> bool:
     try:
         betas = np.asarray(betas).astype(float, casting="same_kind")
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
     rising = betas.ndim == 1 and 2 < len(betas) <= MAX_CHOSEN_RUNGS and np.all(betas[1:] > betas[:-1])
     return bool(rising and betas[0] == 0 and betas[-1] == 1)

@@ -17,12 +17,12 @@ class Reference(NamedTuple):
     mixture: Mixture
 
     @staticmethod
-    def blank(dimension: int, standardised: Array) -> "Reference":
+    def blank(dimension: int, standardised: Array) -> Reference:
         capacity = 128 if dimension <= 12 else 32 if dimension <= 64 else 8 if dimension <= 512 else 2
         chart = Chart.neutral(dimension)._replace(standardised=standardised)
         return Reference(chart, Flow.identity(dimension), Mixture.unit(dimension, capacity))
 
-    def with_component(self, component: Component) -> "Reference":
+    def with_component(self, component: Component) -> Reference:
         """With one more component, given in x. Its weight is relative to all the others'."""
         flow = self.flow
         in_y = branch(flow.pivots.any(), lambda: carried(component, lambda x: flow.to_y(x)[0]), lambda: component)

@@ -80,7 +80,7 @@ class Fault(NamedTuple):
     found: Any
     x: Any
 
-    def note(self, x: Array, log_like: Array) -> "Fault":
+    def note(self, x: Array, log_like: Array) -> Fault:
         """A NaN comes first, since +inf may yet be excused."""
         severity = 2 * xp.isnan(log_like) + (log_like == xp.inf)
         return select(self.found, self, Fault(severity.any(), x[xp.argmax(severity)]))
@@ -194,7 +194,7 @@ class Run(NamedTuple):
         usual = KERNELS["hmc" if self.plan.differentiable else "random_walk"]
         return SINGLE_STEP if self.frugal else self.plan.kernel or usual
 
-    def split(self) -> tuple["Run", Array]:
+    def split(self) -> tuple[Run, Array]:
         """The run with a new key, and a key to use."""
         kept, used = split(self.key, 2)
         return self._replace(key=kept), used

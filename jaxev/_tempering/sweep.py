@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxev._arrays import KEY_KIND, Array, compiled, finite, is_host, repeat, split, uniform, xp
+from jaxev._arrays import Array, compiled, finite, is_host, jax_key, repeat, split, uniform, xp
 from jaxev._engine import kernels
 from jaxev._model.target import Target
 from jaxev._tempering import devices
@@ -150,9 +150,7 @@ def _examine(
 def _sweeps(plan: Plan, shared: tuple[Any, ...], y: Array, noise: _Noise) -> tuple[Array, ...]:
     def own_ladders(shared: tuple[Any, ...], own: tuple[Array, _Noise]) -> tuple[Array, ...]:
         y, noise = own
-        # JAX 0.10 cannot compile our usual generator inside shard_map.
-        keys = jax.random.wrap_key_data(noise.keys, impl="threefry2x32" if plan.devices else KEY_KIND)
-        return _sweep_ladders(plan.kernel, y, noise._replace(keys=keys), *shared)
+        return _sweep_ladders(plan.kernel, y, noise._replace(keys=jax_key(noise.keys)), *shared)
 
     axes = (1, _Noise(1, 2, 2, 2, 2)), (2, 2, 2, 1, 1)  # where the ladders are, in the arguments and in the results
     return devices.sharded(own_ladders, plan.devices, *axes)(shared, (y, noise))

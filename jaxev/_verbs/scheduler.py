@@ -74,7 +74,7 @@ def schedule(traced: TracedModel, tolerances: Tolerances, options: Options, budg
                 unfinished = [subset for subset in wanted if not runners[subset].status.done]
                 for index, subset in enumerate(unfinished):
                     advance(subset, len(unfinished) - index)
-    except (KeyboardInterrupt, ChanceFailure):
+    except KeyboardInterrupt, ChanceFailure:
         if loaded:
             save()
         raise

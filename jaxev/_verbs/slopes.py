@@ -58,7 +58,7 @@ def _directions(density: Program, varying: tuple[int, ...]) -> dict[int, slice]:
     """The numbers of the ways to vary each array: every element of a small one, or a large one at random."""
     sizes = [density.data[index].size for index in varying]
     ends = np.cumsum([0, *(size if size <= MOST_DIFFERENCES else 1 for size in sizes)]).tolist()
-    return dict(zip(varying, map(slice, ends, ends[1:]), strict=False))
+    return dict(zip(varying, map(slice, ends, ends[1:], strict=False), strict=False))
 
 
 def _unit(leaf: Array, direction: Array) -> Array:

@@ -45,7 +45,7 @@ class BandPowers:
         whitened = miss @ np.linalg.cholesky(np.linalg.inv(self.covariance))
         return logsumexp(np.log(weights) - jnp.sum(whitened**2, axis=1) / 2)
 
-    def select(self, bands: slice) -> "BandPowers":
+    def select(self, bands: slice) -> BandPowers:
         """The same experiment with only these of its bands."""
         if not (isinstance(bands, slice) and self.observed[bands].size):
             raise InputError(f"Select some of the {len(self.observed)} bands with a slice, such as slice(8, None).")

@@ -70,7 +70,7 @@ def agreement(table: Table, parameters: Sequence[str] | None, labels: Labels) ->
     )
     place: Any = "upper right" if len(names) > 1 else "outside right upper"
     above.legend(list(handles), list(handles.values()), loc=place, title=title, title_fontsize=8, alignment="left")
-    _log_rs(below.subplots(), [table.rows[index] for index in sorted(lowest)], len(table.rows), labels)
+    _log_rs(below.subplots(), [table.rows[index] for index in sorted(lowest.tolist())], len(table.rows), labels)
     return figure
 
 
