@@ -31,7 +31,7 @@ from jaxev._statistics import standard_error
 from jaxev._verbs.evidence import EFFECTIVE_SAMPLES
 
 NAMED = SPEED_PROBLEMS | AWKWARD_PROBLEMS | HARDER_PROBLEMS | LARGE_PROBLEMS | LATENT_PROBLEMS
-OPTIONAL = "order", "refit", "search", "train"
+OPTIONAL = "order", "refit", "rank", "search", "train"
 
 
 def problem_of(name, seed):

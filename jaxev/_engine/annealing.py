@@ -17,6 +17,7 @@ from jaxev._model.chart import Chart, fit_chart, rechart
 from jaxev._model.target import Target
 from jaxev._reference.gaussian import Gaussian, Licence, Sample, fit_gaussian
 from jaxev._reference.mixture import Shape
+from jaxev._statistics import standard_error
 
 ENOUGH_ALIVE = 64
 LEAST_ALIVE = 16  # with fewer, other islands of the likelihood may well have been missed
@@ -27,6 +28,7 @@ LEAST_GROWTH = 1.3  # of β in a step, so that their number does not grow with t
 LEAST_ACCEPTANCE = 0.2  # a population that cannot move waits at its temperature
 SETTLING_STEPS = 2
 MOST_STEPS = 3000
+LAG_SIGMAS, LAG_STEPS = 3, 200  # a population that drifts for longer may be following a divergence
 STRONG_PULL = 1.35  # the median size of a score where data are three times as precise as a unit normal prior
 
 _PARTICLES = slice(POPULATIONS)
@@ -78,7 +80,7 @@ def _after_draws(run: Run, state: _Drawing) -> Run:
     count, draws = state.alive, run.annealing.draws + state.batches * run.batch
     kept = take(state.kept, jnp.arange(run.batch) % jnp.maximum(count, 1))
     low, centre, high = jnp.sort(kept.x, axis=0)[(run.batch * np.array([0.16, 0.5, 0.84])).astype(int)]
-    metric = Gaussian.diagonal(centre, jnp.where(high > low, (high - low) / 2, 1))
+    metric = Gaussian.diagonal(centre, jnp.where(high > low, (high - low) / 2, 1), run.rank)
     log_z, variance = jnp.log(count / draws), 1 / count - 1 / draws
     failed = run.assessment.failed.at[Check.NO_SUPPORT].set(count < LEAST_ALIVE)
     return with_particles(run.charged(state.batches * run.batch), kept)._replace(
@@ -203,7 +205,9 @@ def _after_moves(run: Run, block: Block) -> Run:
     memory = jnp.mean(jnp.sign(before - middle) * jnp.sign(after - middle))
     waiting = (block.acceptance < LEAST_ACCEPTANCE) & (state.steps < MOST_STEPS)
     sweeps = jnp.clip(state.sweeps + (memory > 0.5) - (memory < 0.3), 1, BLOCK)
-    settled = jnp.where(waiting, 0, state.settled + (state.beta == 1))
+    # In many dimensions the population lags behind its temperature, and a fit to it would be wasted.
+    lagging = (abs(jnp.mean(after - before)) > LAG_SIGMAS * standard_error(after - before)) & (state.steps < LAG_STEPS)
+    settled = jnp.where(waiting | lagging, 0, state.settled + (state.beta == 1))
     run = run.charged(block.evaluations)._replace(chains=block.chains, ladder=run.ladder._replace(steps=block.steps))
     return as_samples(run._replace(annealing=state._replace(sweeps=sweeps, waiting=waiting, settled=settled)))
 

@@ -22,6 +22,7 @@ TAIL_WITNESSES = 8
 FEWEST_SWEEPS = 32  # in a shorter round the ladders' estimates are skewed, and a high one has too small an error
 FITTING_SWEEPS = 64  # give a fit all the samples that it can use
 PATIENCE = 24  # sweeps for each rung, after which states that have made no round trip count as stuck
+NECK_ROUNDS = 9  # by which a flow has reached as far down a neck as it will
 LONGEST_SHORTFALL = 6  # a round that needs more than this many times its sweeps repays a new fit
 WORTH_REFITTING, TOO_POOR_FOR_SHORTCUT, AWKWARD = 0.3, 0.6, 2.0  # the variance of the log weights
 INCURABLE = np.isin(np.arange(len(Check)), [Check.NO_SUPPORT, Check.NO_ROOM])
@@ -40,6 +41,7 @@ def assess(run: Run) -> Run:
     helping = (misfit > WORTH_REFITTING) & ((misfit < 0.75 * run.fitting.before) | (run.round.number < 3))
     improving = helping | ((run.reference.has_flows | _has_postponed(run)) & (sweeps < FITTING_SWEEPS))
     hopeless = failed[Check.GAP] & (settings.rungs > 0) & (run.round.number > 1)
+    hopeless |= failed[Check.NECK] & (run.round.number >= NECK_ROUNDS)
     done = ~improving & ~(failed & ~INCURABLE).any() & (sweeps >= FEWEST_SWEEPS) | hopeless & ~improving
 
     stuck = (stale_share(run, run.round.lifetime) > STALE_SHARE) & (
@@ -123,6 +125,7 @@ def _failed_checks(run: Run, estimate: Assessment, unseen: Array, awkward: Array
         > 0.3 + leg.steps * run.dimension / run.batch + 4 * jnp.sqrt(4 * leg.variance + error**2),
         Check.LATE_MODES: run.search.finding | _has_postponed(run),
         Check.NO_ROOM: run.search.full,
+        Check.NECK: unseen >= run.goal.error,
     }
     return jnp.stack([failed[check] for check in Check])
 

@@ -35,11 +35,12 @@ def new_run(
     betas: Sequence[float] = (),
     expensive: bool = False,
     ladders: int = LADDERS,
+    rank: int = 0,
 ) -> Run:
     rungs = max(len(betas), _room(TEXTBOOK_RUNGS if textbook and not betas else RUNGS, ladders * len(edges.bounded)))
     own = np.pad(np.array(betas, float), (0, rungs - len(betas)), constant_values=1)
     settings = state.Settings(*jax.device_put([np.array(value) for value in (textbook, expensive, own, len(betas))]))
-    return _blank(goal, settings, edges, key, Count(ladders))
+    return _blank(goal, settings, edges, key, Count(ladders), Count(rank or rank_for(len(edges.bounded))))
 
 
 def must_forget(run: Run) -> Array:
@@ -48,21 +49,16 @@ def must_forget(run: Run) -> Array:
 
 def forgotten(run: Run) -> Run:
     """The run as it began, with no shortcut. It keeps only its costs, and what it knows of the model's domain."""
-    blank = _blank(
-        run.goal, run.settings._replace(expensive=jnp.array(False)), run.edges, run.keys[1], Count(run.ladders)
-    )
+    settings = run.settings._replace(expensive=jnp.array(False))
+    blank = _blank(run.goal, settings, run.edges, run.keys[1], Count(run.ladders), Count(run.rank))
     order = run.domain.order._replace(tested=run.domain.order.active)
     domain = run.domain._replace(chart=blank.domain.chart, order=order)
     annealing = blank.annealing._replace(attempt=run.annealing.attempt)
     return blank._replace(evaluations=run.evaluations, domain=domain, annealing=annealing)
 
 
-def ladders_for(goal: state.Goal, dimension: int) -> int:
-    return LADDERS
-
-
-def room_for_components(dimension: int) -> int:
-    return _room(COMPONENTS, rank_for(dimension) * dimension)
+def room_for_components(dimension: int, rank: int) -> int:
+    return _room(COMPONENTS, rank * dimension)
 
 
 def _room(limits: tuple[int, int, int], each: int) -> int:
@@ -72,15 +68,15 @@ def _room(limits: tuple[int, int, int], each: int) -> int:
 
 
 @hasty
-def _blank(goal: state.Goal, settings: state.Settings, edges: Edges, key: Array, width: Count) -> Run:
+def _blank(goal: state.Goal, settings: state.Settings, edges: Edges, key: Array, width: Count, rank: Count) -> Run:
     d, rungs, ladders = len(edges.bounded), len(settings.betas), width.value
     zero, none, no = jnp.zeros(()), jnp.zeros((), int), jnp.array(False)
-    unit = Gaussian.diagonal(jnp.zeros(d), jnp.ones(d))
+    unit = Gaussian.diagonal(jnp.zeros(d), jnp.ones(d), rank.value)
 
     def chains(rows: int) -> state.Chains:
         return state.Chains(jnp.zeros((rows, ladders, 2 * d + 4)))
 
-    candidates, components = jnp.zeros(_room(CANDIDATES, d)), room_for_components(d)
+    candidates, components = jnp.zeros(_room(CANDIDATES, d)), room_for_components(d, rank.value)
     sums, estimates = Sums.empty(rungs, ladders), jnp.full(ladders, jnp.nan, float)
     return Run(
         goal=goal,

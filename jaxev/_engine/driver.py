@@ -17,6 +17,7 @@ from jaxev._engine import (
     faults,
     flows,
     ordering,
+    rank,
     rounds,
     seams,
     search,
@@ -67,6 +68,7 @@ PHASES = (
     Phase("order", ordering.is_untested, lambda run, setup: ordering.test(run, setup.target)),
     # A reference that fits them, and covers any mass that they miss.
     Phase("refit", adaptation.needs_refit, lambda run, setup: adaptation.refit(run, setup.shape)),
+    Phase("rank", rank.is_too_low, lambda run, _: rank.raised(run)),
     Phase("examine", candidates.are_open, lambda run, setup: candidates.examine(run, setup.target, setup.shape)),
     Phase("search", search.is_planned, lambda run, setup: search.search(run, setup.target, setup.shape)),
     Phase("train", flows.need_training, lambda run, setup: flows.train(run, setup.target, setup.shape)),
@@ -106,6 +108,7 @@ def steps(run: Run, setup: Setup, phases: Sequence[Phase] = PHASES) -> Iterator[
 
 def complete(run: Run, setup: Setup, max_evaluations: Array, phases: Sequence[Phase] = PHASES) -> Run:
     """The same steps as pure JAX. Under `vmap` every phase would run at every step, so map it one run at a time."""
+    phases = [phase for phase in phases if phase.name != "rank"]
     schedule = _Schedule(tuple(phases))
 
     def with_status(run: Run) -> tuple[Array, Run]:

@@ -87,10 +87,11 @@ def _adopted(
     missed = probes.log_target - old.log_density(probes.x) > search.log_z + NOVEL
     masses = jnp.exp(jnp.fmin(probes.log_target - log_q - search.log_z, NOVEL)) * (probes.log_target > -jnp.inf)
     untrained = run.fitting.untrained.at[index].set(False)
-    growing = jnp.mean(masses * missed) > GROWING * run.goal.error
+    growing = run.fitting.steered & (jnp.mean(masses * missed) > GROWING * run.goal.error)
     again = ~untrained.any() & (growing | ~old.has_flows) & (run.fitting.turns < MOST_TURNS)
     unseen = run.fitting.unseen.at[index].set(_unseen(mixture.at(index), probes, masses))
-    fitting = run.fitting._replace(due=again, unseen=unseen, untrained=untrained, turns=again * (run.fitting.turns + 1))
+    turns = jnp.where(untrained.any(), run.fitting.turns, again * (run.fitting.turns + 1))
+    fitting = run.fitting._replace(due=again, unseen=unseen, untrained=untrained, turns=turns)
     run = run.charged((state.stage + CHECKING) * run.batch)
     return run._replace(reference=run.reference.with_parts(mixture), fitting=fitting, search=search)
 

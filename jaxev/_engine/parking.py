@@ -20,7 +20,7 @@ def resumed(run: Run) -> Run:
     """Whatever fills the unused room is never read."""
     if not isinstance(run.keys, np.ndarray):
         return run
-    room = room_for_components(run.dimension)
+    room = room_for_components(run.dimension, run.rank)
     components = jax.tree.map(lambda a: a[np.arange(room) % len(a)], run.reference.components)
     run = run._replace(keys=jax_key(run.keys), reference=run.reference._replace(components=components))
     return jax.device_put(run)

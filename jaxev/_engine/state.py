@@ -30,6 +30,7 @@ class Check(enum.IntEnum):
     PRIOR_LEG = 8
     LATE_MODES = 9
     NO_ROOM = 10
+    NECK = 11
 
 
 class Start(enum.IntEnum):
@@ -226,6 +227,10 @@ class Run(NamedTuple):
     @property
     def dimension(self) -> int:
         return len(self.edges.bounded)
+
+    @property
+    def rank(self) -> int:
+        return len(self.annealing.metric.basis)
 
     @property
     def ladders(self) -> int:

@@ -24,8 +24,8 @@ class Gaussian(NamedTuple):
     log_stretch: Array
 
     @staticmethod
-    def diagonal(mean: Array, scale: Array) -> Gaussian:
-        rank = rank_for(len(mean))
+    def diagonal(mean: Array, scale: Array, rank: int = 0) -> Gaussian:
+        rank = rank or rank_for(len(mean))
         return Gaussian(mean, scale, jnp.eye(rank, len(mean)), jnp.zeros(rank))
 
     def mix(self, z: Array, power: float = 1) -> Array:

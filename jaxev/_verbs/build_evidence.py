@@ -64,6 +64,10 @@ _FAILED = {
     "tail": "A few ladders have found posterior mass where the reference's weights have a heavy tail.",
     "prior_leg": "The leg to the prior gives a higher evidence than the ladder, which may have missed some mass.",
     "late_modes": "The search was still finding new modes when it ended.",
+    "neck": (
+        "More mass than the target error allows may lie far down a narrow neck, where the chains cannot follow. Loosen "
+        "target_error, or bound the prior of the scale that closes the neck away from zero."
+    ),
     "no_room": (
         "The posterior has more modes than the reference has room for, so log Z reads low. Divide the prior into "
         "parts, run each, and add their evidences with their prior masses."

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxev._arrays import compiled, jax_key, on_host
 from jaxev._engine import driver, parking
-from jaxev._engine.blank import LADDERS, ladders_for, new_run
+from jaxev._engine.blank import new_run
 from jaxev._engine.findings import findings, log_reference
 from jaxev._engine.state import Check, Goal, Run
 from jaxev._model.chart import Chart
@@ -33,13 +33,11 @@ class DeviceRunner(Runner):
         self.run: Run | None = None
         self.goal = Goal(*np.zeros(2))
 
-    def _blank(self, ladders: int) -> Run:
-        return new_run(self.goal, self.edges, jax_key(self.key), ladders=ladders)
+    def _blank(self, rank: int = 0) -> Run:
+        return new_run(self.goal, self.edges, jax_key(self.key), rank=rank)
 
     def _on_device(self) -> Run:
-        if self.run is None:
-            return self._blank(ladders_for(self.goal, len(self.edges.bounded)))
-        return parking.resumed(self.run)
+        return self._blank() if self.run is None else parking.resumed(self.run)
 
     def _keep(self, run: Run) -> None:
         round_, assessment = run.round, run.assessment
@@ -77,8 +75,8 @@ class DeviceRunner(Runner):
         return None if self.run is None else parking.parked(self.run)
 
     def restore(self, stored: Stored) -> None:
-        (_, ladders, _), (size,) = stored.shape("chains.values", 3), stored.shape("reference.components.log_weight", 1)
-        self._keep(stored.like(parking.parked(self._blank(max(ladders // LADDERS, 1) * LADDERS), size)))
+        size, rank, _ = stored.shape("reference.components.gaussian.basis", 3)
+        self._keep(stored.like(parking.parked(self._blank(rank), size)))
 
     def outcome(self) -> Outcome:
         run = self._on_device()
