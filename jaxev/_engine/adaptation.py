@@ -1,5 +1,6 @@
 """Fitting the reference to the samples, between rounds."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -16,6 +17,7 @@ HELD_OUT = 4  # one ladder in so many
 WORTH_SHAPING = 1.0  # the variance of the log weights that Gaussians leave
 LEAST_FLOWING_SHARE = 0.12  # of the mass, for a component to be given a flow
 LEAST_STRUCTURE = 0.2  # the share of the mismatch that comes from skew, or from a few coordinates
+POWER_STEPS = 8  # towards the direction that fits worst
 MOST_FLOWING = 8  # components. In a larger mixture a flow would slow every one
 
 
@@ -58,8 +60,16 @@ def refit(run: Run, shape: Shape) -> Run:
 
 
 def _structure(gaussian: Gaussian, points: Pool) -> tuple[Array, Array]:
-    """What a flow could mend: roughly the share of the misfit in a few coordinates, and the variance from skew."""
+    """What a flow could mend: roughly the share of the misfit in a few directions, and the variance from skew."""
     z, used = gaussian.whiten(points.x), jnp.isfinite(points.log_target)[:, None]
     residual = z + gaussian.mix(gaussian.scale * points.score)
-    misfit = jnp.mean(residual**2, axis=0, where=used)
-    return 4 * misfit.max() / misfit.sum(), jnp.sum(jnp.mean(residual * (z**2 - 1), axis=0, where=used) ** 2) / 6
+    residual = jnp.where(used, residual, 0)
+
+    def sharpen(_: Array, axis: Array) -> Array:
+        axis = (residual @ axis) @ residual
+        return axis / jnp.linalg.norm(axis)
+
+    misfit = jnp.sum(residual**2, axis=0)
+    axis = jax.lax.fori_loop(0, POWER_STEPS, sharpen, jax.nn.one_hot(misfit.argmax(), len(misfit)))
+    concentration = 4 * jnp.sum((residual @ axis) ** 2) / misfit.sum()
+    return concentration, jnp.sum(jnp.mean(residual * (z**2 - 1), axis=0, where=used) ** 2) / 6

@@ -71,8 +71,8 @@ def evidences(
     builder = EvidenceBuilder(traced, options, budget, for_tension=len(tolerances) > 1)
     constrained = traced.model.constraint is not None
     everything = {(): (mass_error, 0.0), **tolerances} if constrained else tolerances
-    runs = schedule(traced, everything, options, budget)
-    found = {subset: builder.build(subset, runs.get(subset)) for subset in everything}
+    runners = schedule(traced, everything, options, budget)
+    found = {subset: builder.build(subset, runners.get(subset)) for subset in everything}
     mass = found.get(())
     if mass is not None and mass.diagnostics is None and mass.log_z < 0:
         raise InputError("The constraint is false for every value of the free parameters. Correct it, or drop it.")
