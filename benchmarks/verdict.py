@@ -17,10 +17,9 @@ import typer
 
 import jaxev
 from jaxev._results.consistency import Consistency, Roles
-from jaxev._results.ratio import joined
+from jaxev._results.ratio import MILD_TENSION, TENSION, joined
 from jaxev._results.replicates import Replicates
 from jaxev._results.shifts import REACH
-from jaxev._results.verdict import MILD_TENSION, TENSION
 from jaxev._tempering.state import LEAST_LADDERS
 from jaxev._verbs.consistency import EFFECTIVE_SAMPLES, checked_splits
 

@@ -166,7 +166,7 @@ def jax_key(key: Array) -> jax.Array:
 
 
 def varied(key: jax.Array, step: Array) -> jax.Array:
-    """`fold_in`, with far less to compile. The generator is counter-based, so keys that differ at all are independent."""
+    """`fold_in`, with less to compile. The generator is counter-based, so keys that differ at all are independent."""
     return jax_key(jax.random.key_data(key) + jnp.asarray(step, jnp.uint32))
 
 

@@ -2,6 +2,7 @@
 
 import importlib.util
 import io
+import os
 from pathlib import Path
 
 import hubble_reference as reference
@@ -122,6 +123,13 @@ def test_the_grid_of_evidences_matches_its_closed_form():
     assert np.all(errors <= 0.05)
     assert np.all(abs(log_zs - exact) < 4 * errors)
     draw(example.plot(log_zs, exact))
+
+
+@pytest.mark.skipif("JAXEV_DATA" not in os.environ, reason="JAXEV_DATA does not name a folder with the published data")
+def test_the_halves_of_the_radon_survey_match_quadrature():
+    table, log_r = load("radon").compare_halves(Path(os.environ["JAXEV_DATA"], "radon", "minnesota.csv"))
+    assert table.log_r == pytest.approx(log_r, abs=4 * table.error)
+    assert "do not agree" not in table.verdict  # though d is 2 for these data, which would make log S 3.2σ
 
 
 def desi_marginal(w0, wa):

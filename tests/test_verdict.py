@@ -13,7 +13,7 @@ from pytest import approx  # noqa: PT013
 from scipy import stats
 
 from jaxev._results.consistency import Roles
-from jaxev._results.shifts import Draws, widest_shift
+from jaxev._results.shifts import Draws, shared_directions, widest_shift
 from jaxev._results.verdict import corrected_sigma, missing_sigmas, verdict
 
 BENCHMARK = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "verdict.py")))
@@ -53,6 +53,22 @@ def test_one_comparison_keeps_its_sigma(sigma, words):
     assert r.corrected_sigma == approx(sigma, abs=1e-3)
     assert words in r.verdict
     assert "allowing" not in r.verdict
+
+
+@pytest.mark.parametrize(("log_s", "words"), [(-5.8, "no verdict"), (-40, "do not agree")])
+def test_a_d_far_below_what_many_widths_allow_raises_no_alarm_by_itself(log_s, words):
+    rng = np.random.default_rng(0)
+    whole, *parts = (
+        Draws({"x": rng.normal(0, (1 + n) ** -0.5, (20_000, 80))}, {"x": rng.normal(size=(20_000, 80))})
+        for n in (2, 1, 1)
+    )
+    most_d = shared_directions(whole, parts)
+    assert most_d == approx(80 * (2 * (1 - 1 / 2**2) - (1 - 1 / 3**2)), rel=0.03)
+    sigma = stats.norm.isf(stats.chi2.sf(2.2 - 2 * log_s, 2.2) / 2)
+    assert sigma > 3
+    said = verdict(*changed(table([0, 0]), log_s=log_s, d=2.2, sigma=sigma, most_d=most_d))
+    assert words in said
+    assert "do not quote its σ" in said
 
 
 def test_the_worst_of_many_pairs_is_named_and_raises_no_alarm():

@@ -6,31 +6,33 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import psutil
 
 from jaxev._arrays import HASTY
 
 Function = Callable[..., list[Any]]
 
-WIDEST = 2**13  # points that any caller maps a function over
-# Wider batches gain a CPU nothing, and a job's limit on memory may be far below the machine's.
-MOST_ON_CPU = 2**30
+LIGHT = 2**18  # bytes for one point, at which even the widest of our batches needs no limit
+# A CPU is quickest while a batch stays in its cache. An upper estimate of this size is about 20 MB in fact.
+CPU_ROOM = 2**27
 
 
 @functools.cache
+def device_memory() -> int | None:
+    """None for a CPU. What is in use is ignored, so that a seed always gives one result."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+
+
 def room() -> int:
-    """The bytes that one batch may take. It ignores what is in use, so that a seed always gives one result."""
-    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
-        return limit // 4
-    return min(psutil.virtual_memory().total // 8, MOST_ON_CPU)
+    """The bytes that one batch may take."""
+    return memory // 4 if (memory := device_memory()) else CPU_ROOM
 
 
 def within_memory(function: Function, most_bytes: int) -> Function:
     """The same function, except that `vmap` hands it only as many points at a time as there is room for.
 
-    `most_bytes` is an upper estimate for one point. Where that does not settle it, the compiler is asked.
+    `most_bytes` is an upper estimate for one point. Where that does not settle it, a GPU's compiler is asked.
     """
-    if WIDEST * most_bytes <= room():
+    if most_bytes <= LIGHT:
         return function
     limited = jax.custom_batching.custom_vmap(function)
 
@@ -40,7 +42,7 @@ def within_memory(function: Function, most_bytes: int) -> Function:
             return function(*(leaf if row is None else row for leaf, row in zip(leaves, rows, strict=True)))
 
         fitting = room() // most_bytes
-        if fitting < size:
+        if fitting < size and device_memory():
             shapes = (jax.ShapeDtypeStruct(a.shape[own:], a.dtype) for a, own in zip(leaves, mapped, strict=True))
             fitting = room() // _measured_bytes(function, tuple(mapped), tuple(shapes), min(max(fitting, 2), 64))
         rows = [leaf if is_mapped else None for leaf, is_mapped in zip(leaves, mapped, strict=True)]

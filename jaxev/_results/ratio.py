@@ -13,7 +13,7 @@ from jaxev._model.terms import check_names
 from jaxev._results.evidence import Evidence
 from jaxev._results.laplace import Laplace
 from jaxev._results.replicates import mean_and_error
-from jaxev._results.shifts import Shift, widest_shift
+from jaxev._results.shifts import Shift, shared_directions, widest_shift
 from jaxev._results.suspiciousness import (
     LEAST_DIMENSION,
     MARGIN,
@@ -29,6 +29,8 @@ from jaxev.errors import InputError
 Group = Subset
 Split = tuple[Group, ...]
 
+TENSION, MILD_TENSION = 3.0, 2.0  # in sigma, after the correction: false alarms of 0.27% and 4.6% at most
+DOUBTFUL_SHORTFALL = 8  # directions, beyond twice d
 GAUSSIAN_TOLERANCE = 0.3  # in log R, beyond the exact figure's own error
 
 
@@ -70,6 +72,8 @@ class Ratio:
     tested
         The log S and d behind p and sigma. They are those above, unless the prior of a parameter takes up some of
         the tension. Those priors, its `nuisances`, then count as part of the likelihood.
+    most_d
+        Where many shared parameters are partly measured, d scatters with the data. This is what their widths allow.
     widest_shift
         The shared `parameters` in which the posteriors lie furthest apart, and a cautious `sigma` from those alone.
     support_shift
@@ -96,6 +100,7 @@ class Ratio:
     sigma: float
     sigma_error: float
     tested: Suspiciousness
+    most_d: float
     widest_shift: Shift
     support_shift: float
     reliable: bool
@@ -130,13 +135,24 @@ class Ratio:
         Where `sigma` is undefined, log S shows the tension that remains however large d may be. R bounds a p-value
         whatever the posteriors' shapes: if the datasets agree, the mean of 1/R is at most 1, so P(R ≤ r) ≤ r.
         """
-        by_s, tested = 0.0, self.tested
-        if self.has_sigma:
-            by_s = self.sigma / math.hypot(1, self.sigma_error)  # the noise widens its scatter under agreement
-        elif (log_s := tested.log_s + MARGIN * tested.log_s_error) < 0:
-            by_s = float(tension(np.array(log_s), max(tested.d + MARGIN * tested.d_error, 1))[1])
+        by_s = self._sigma_by_log_s()
+        if self.d_is_doubtful:
+            by_s = min(by_s, float(tension(np.array(self.tested.log_s), self.most_d)[1]))
         # The noise raises the mean of 1/R by exp(error² / 2).
         return float(np.fmax(max(by_s, self.widest_shift.sigma), sigma_of(self.log_r + self.error**2 / 2)))
+
+    @functools.cached_property
+    def d_is_doubtful(self) -> bool:
+        """Whether log S shows a tension, with a d far below `most_d`."""
+        return self.most_d > DOUBTFUL_SHORTFALL + 2 * max(self.tested.d, 0) and self._sigma_by_log_s() >= MILD_TENSION
+
+    def _sigma_by_log_s(self) -> float:
+        tested = self.tested
+        if self.has_sigma:
+            return self.sigma / math.hypot(1, self.sigma_error)  # the noise widens its scatter under agreement
+        if (log_s := tested.log_s + MARGIN * tested.log_s_error) < 0:
+            return float(tension(np.array(log_s), max(tested.d + MARGIN * tested.d_error, 1))[1])
+        return 0.0
 
 
 @np.errstate(all="ignore")
@@ -166,6 +182,7 @@ def ratio(
     close = not abs(gaussian_log_r - log_r) > GAUSSIAN_TOLERANCE + 4 * error
     delta_chi2 = float(np.maximum(contrast(lambda group: gaussians[group].chi2), 0))
     log_odds = log_r + math.log(prior_odds)
+    draws = [evidences[group].draws_for_shifts for group in split]
     return Ratio(
         split,
         log_r,
@@ -186,7 +203,8 @@ def ratio(
         tested.sigma,
         tested.sigma_error,
         tested,
-        widest_shift([evidences[group].draws_for_shifts for group in split]),
+        shared_directions(evidences[whole].draws_for_shifts, draws),
+        widest_shift(draws),
         0.0 if abs(support_shift) < 3 * support_noise else support_shift,
         all(evidences[group].reliable for group in (*split, whole)),
     )

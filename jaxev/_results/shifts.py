@@ -18,6 +18,7 @@ REACH = 2.5  # in σ: a tail's width is taken from this quantile, so that skew a
 PRIOR_MARGIN = 1.2  # for the noise of those quantiles
 LEAST_P = 2 * special.ndtr(-4.5)  # thousands of samples say nothing of the tails beyond
 SHARE = 0.1  # of the false alarms, that the single parameters may add; and as much for their best combination
+MANY = 10  # shared elements
 MOST_COMBINED, FITTED = 64, 2048  # elements, and the samples that choose their combination
 
 
@@ -74,6 +75,23 @@ def widest_shift(parts: Sequence[Draws]) -> Shift:
     pairs = list(itertools.combinations(parts, 2))
     p, names = min((test for pair in pairs for test in _tests(*pair)), default=(1.0, ()))
     return Shift(names, abs(float(special.ndtri(min(p * len(pairs) / SHARE, 1) / 2))))
+
+
+@np.errstate(all="ignore")
+def shared_directions(whole: Draws, parts: Sequence[Draws]) -> float:
+    """About the most that d could be for other data, from the widths of the shared parameters; zero if they are few.
+
+    A Gaussian whose variance is r times its prior's adds 1 - r² to d_G, on average over the data.
+    """
+    names = [name for name in whole.quantiles if sum(name in part.quantiles for part in parts) > 1]
+    if sum(whole.quantiles[name].shape[-1] for name in names) < MANY:
+        return 0.0
+
+    def directions(draws: Draws) -> float:
+        widths = (np.ptp(draws.quantiles[name], axis=1) for name in names if name in draws.quantiles)
+        return sum(np.fmax(1 - (posterior / prior) ** 4, 0).sum() for posterior, prior in widths)
+
+    return float(sum(map(directions, parts)) - directions(whole))
 
 
 def _tests(a: Draws, b: Draws) -> Iterator[tuple[float, tuple[str, ...]]]:

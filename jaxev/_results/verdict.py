@@ -7,10 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from scipy import special
 
-from jaxev._results.ratio import Group, Ratio
+from jaxev._results.ratio import MILD_TENSION, TENSION, Group, Ratio
 from jaxev._results.suspiciousness import MARGIN, sigma_of
 
-TENSION, MILD_TENSION = 3.0, 2.0  # in sigma, after the correction: false alarms of 0.27% and 4.6% at most
 NOTABLE_LOG_R = 1.0  # where a preference begins on Jeffreys' scale
 UNDERSTATED = 0.5  # in sigma
 NAMED = 3  # in a list, so that no sentence grows with the table
@@ -32,7 +31,7 @@ def corrected_sigma(ratios: Sequence[Ratio]) -> float:
     if not all(r.reliable for r in ratios):
         return math.nan
     sigma = float(sigma_of(_corrected_log_ps(ratios).min()))
-    measured = any(r.has_sigma for r in ratios) and not any(r.too_noisy for r in ratios)
+    measured = any(r.has_sigma for r in ratios) and not any(map(_unsettled, ratios))
     return sigma if measured or sigma >= MILD_TENSION else math.nan
 
 
@@ -66,7 +65,12 @@ def verdict(ratios: Sequence[Ratio], datasets: Sequence[str]) -> str:
             f"log R favours separate parameters for {name(lowest, datasets)}, at {lowest.log_r:.2f}, but chance can "
             "give that."
         )
-    if noisy := [r for r in ratios if r.too_noisy]:
+    if doubtful := [r for r in ratios if r.d_is_doubtful]:
+        sentences.append(
+            f"log S shows more for {names(doubtful, datasets)}, but do not quote its σ: with many shared parameters d "
+            f"scatters with the data, and their widths allow a d of {doubtful[0].most_d:.0f}."
+        )
+    if noisy := [r for r in ratios if r.too_noisy and not r.d_is_doubtful]:
         sentences.append(_cure(noisy, datasets))
     return " ".join(sentences)
 
@@ -75,12 +79,16 @@ def _opening(ratios: Sequence[Ratio], sigma: float) -> str:
     if sigma >= TENSION:
         return "The datasets do not agree."
     if sigma >= MILD_TENSION:
-        return f"The datasets are in mild tension{', or worse' if any(r.too_noisy for r in ratios) else ''}."
+        return f"The datasets are in mild tension{', or worse' if any(map(_unsettled, ratios)) else ''}."
     if not math.isnan(sigma):
         return f"The datasets agree{'' if all(r.has_sigma for r in ratios) else ', as far as they test each other'}."
     if all(_unrelated(r) for r in ratios):
         return "These datasets do not test each other: they share no clearly constrained direction."
     return "There is no verdict: without σ, a tension may hide behind the prior's width."
+
+
+def _unsettled(r: Ratio) -> bool:
+    return r.too_noisy or r.d_is_doubtful
 
 
 def _unrelated(r: Ratio) -> bool:
@@ -98,7 +106,7 @@ def _tension(r: Ratio) -> str:
         otherwise = f", where log S shows {r.sigma:.1f}σ" if r.has_sigma else ""
         sites = few([repr(site) for site in r.widest_shift.parameters])
         return f"a tension of at least {r.least_sigma:.1f}σ in {sites}{otherwise}"
-    if not r.has_sigma:
+    if not r.has_sigma or r.d_is_doubtful:
         return f"a tension of at least {r.least_sigma:.1f}σ" if r.least_sigma else "with no σ"
     if round(r.least_sigma, 1) > round(r.sigma, 1):
         return f"which itself shows a tension of at least {r.least_sigma:.1f}σ, where log S shows {r.sigma:.1f}σ"
