@@ -22,6 +22,22 @@ def lines(rows, values, width, prior_width=1.0, offset=0.0):
     return jaxev.Model(prior, {name: dataset(*pair) for name, *pair in zip("abc", rows, values, strict=False)})
 
 
+def test_a_conflict_with_the_prior_is_not_called_agreement_and_a_wider_prior_shows_the_tension():
+    def table(width):
+        datasets = {
+            "a": lambda p: norm.logpdf(0, p["x"], 0.03).sum(),
+            "b": lambda p: norm.logpdf(y, p["x"], errors).sum(),
+        }
+        return jaxev.consistency(jaxev.Model({"x": dist.Normal(0, width).expand([2])}, datasets))
+
+    y, errors = np.array([22.5, 0]), np.array([5, 0.03])
+    narrow = table(1.0)
+    p = stats.chi2.sf(4.5**2, max(2, narrow.overall.d))
+    assert narrow.overall.fit_sigma == pytest.approx(stats.norm.isf(p / 2), abs=0.01)
+    assert "the best fits do not" in narrow.verdict
+    assert "do not agree" in table(100.0).verdict
+
+
 def closed_form(rows, values, width, prior_width=1.0):
     """log Z, the posterior mean of log L and twice its variance."""
     rows, values = np.array(rows, float), np.array(values)

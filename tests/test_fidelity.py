@@ -262,18 +262,25 @@ def test_a_plain_likelihood_that_returns_nothing_is_told_so():
         jaxev.evidence(jaxev.Model({"x": dist.Normal()}, jaxev.numpy_likelihood(lambda p: None)))
 
 
-@pytest.mark.parametrize(("first", "last"), [(5000, 5000), (20_000, np.inf)])
-def test_a_failure_by_chance_stops_the_run_at_once_and_loses_no_work(first, last, tmp_path):
+@pytest.mark.parametrize(
+    ("first", "last", "value"),
+    [(5000, 5000, None), (20_000, np.inf, None), (5000, 5000, -1e30), (20_000, np.inf, -np.inf)],
+)
+def test_a_failure_by_chance_stops_the_run_at_once_and_loses_no_work(first, last, value, tmp_path):
     solver = SimpleNamespace(calls=0, first=first)
 
     def likelihood(p):
         solver.calls += 1
         if solver.first <= solver.calls <= last:
-            raise OSError("the disk is busy")
+            if value is None:
+                raise OSError("the disk is busy")
+            return value
         return -(p["x"] ** 2) / 2
 
     model, path = jaxev.Model({"x": dist.Normal()}, jaxev.numpy_likelihood(likelihood)), tmp_path / "run.npz"
-    with pytest.raises(jaxev.InputError, match="the disk is busy"):
+    with pytest.raises(
+        jaxev.InputError, match=("the disk is busy" if value is None else "returned -") + ".*retry that inside it"
+    ):
         jaxev.evidence(model, checkpoint=path)
     assert solver.calls <= first + 2
     assert path.exists()

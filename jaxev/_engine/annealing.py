@@ -14,6 +14,7 @@ from jaxev._engine.points import evaluate, hasty, prior_draws, reaching
 from jaxev._engine.state import POPULATIONS, Chains, Check, Fault, Point, Run, put, rows, select, take
 from jaxev._engine.sweep import BLOCK, Block, Task, sweep
 from jaxev._model.chart import Chart, fit_chart, rechart
+from jaxev._model.external import STAND_IN
 from jaxev._model.target import Target
 from jaxev._reference.gaussian import Gaussian, Licence, Sample, fit_gaussian
 from jaxev._reference.mixture import Shape
@@ -22,7 +23,6 @@ from jaxev._statistics import standard_error
 ENOUGH_ALIVE = 64
 LEAST_ALIVE = 16  # with fewer, other islands of the likelihood may well have been missed
 MOST_DRAWS, BATCHES = 2**22, 128  # in all, and in one step
-STAND_IN = -1e9  # a plateau of log L below this is the user's way of writing zero
 KEPT_SHARE = 0.5  # of the effective population, at each step
 LEAST_GROWTH = 1.3  # of β in a step, so that their number does not grow with the dimension
 LEAST_ACCEPTANCE = 0.2  # a population that cannot move waits at its temperature

@@ -155,10 +155,10 @@ def _widened(run: Run, shape: Shape, peaks: Array, draws: Array, count: Count) -
 def _offered(run: Run, shape: Shape, maxima: Maxima, points: Point, log_density: Array) -> Run:
     count, samples, widened = len(log_density), pool(run), take(points, slice(len(maxima.x), None))
     used = jnp.isfinite(samples.log_target)
-    x = jnp.concatenate([maxima.x, widened.x, samples.x])
-    log_target = jnp.concatenate([maxima.value, widened.log_target, samples.log_target])
+    x = jnp.concatenate([maxima.x, widened.x, samples.x, run.search.postponed_x])
+    log_target = jnp.concatenate([maxima.value, widened.log_target, samples.log_target, run.search.postponed])
     log_q = run.reference.pared(shape).log_density(x)
-    peaks, drawn, sampled = jnp.split(log_target - log_q, [len(maxima.x), len(maxima.x) + count])
+    peaks, drawn, sampled, postponed = jnp.split(log_target - log_q, np.cumsum([len(maxima.x), count, len(used)]))
     ordered = jnp.sort(jnp.where(used, sampled, -jnp.inf))
     middle = ordered[len(ordered) - used.sum() // 2]
     log_z = mbar.bridged(
@@ -171,6 +171,7 @@ def _offered(run: Run, shape: Shape, maxima: Maxima, points: Point, log_density:
     notable = log_z + np.log(NOTABLE_SHARE)
     massive = (drawn > far_above) & (widened.log_target - log_density > notable) & (widened.log_like > notable)
     stuck = used & (sampled > far_above) & (sampled >= ordered[-WORST_COVERED])
+    stuck = jnp.append(stuck, postponed > log_z + NOVEL)  # this pass may not come across those again
     # A peak holds at most its own L times the prior's whole mass.
     high = points.log_like[: len(peaks)] > log_z + np.log(NEGLIGIBLE_SHARE)
     open_ = jnp.concatenate([high & (peaks > log_z + UNDER_COVERED + jnp.minimum(variance / 2, 2)), massive, stuck])

@@ -15,6 +15,8 @@ from jax.typing import ArrayLike
 from jaxev import _budget as budget
 from jaxev.errors import InputError
 
+STAND_IN = -1e9  # a log L below this may be the user's way of writing zero
+
 
 class ChanceFailure(InputError):
     """A likelihood failed for a reason other than its parameters."""
@@ -61,10 +63,12 @@ class _OverBatch:
         name, rank, _ = self.layout[0]
         batch = bits[name].shape[: bits[name].ndim - rank - 1]
         values = {name: np.array(bits[name]).view(self.dtype)[..., 0].astype(own) for name, _, own in self.layout}
-        results = [self._one({name: v[index] for name, v in values.items()}) for index in np.ndindex(batch)]
-        return np.array(results, self.dtype).reshape(*batch, 1).view(np.uint16)
+        results = [0.0]
+        for index in np.ndindex(batch):
+            results.append(self._one({name: v[index] for name, v in values.items()}, results[-1] > STAND_IN))
+        return np.array(results[1:], self.dtype).reshape(*batch, 1).view(np.uint16)
 
-    def _one(self, parameters: dict[str, Any]) -> float:
+    def _one(self, parameters: dict[str, Any], last_worked: bool) -> float:
         """No exception can leave compiled code, so a failure is the largest number.
 
         That becomes a +inf which is no overflow. The engine stops at it, and calls the point again to explain it.
@@ -73,12 +77,14 @@ class _OverBatch:
             try:
                 value = self._value(parameters)
             except Exception as error:
-                self._refuse_chance(error, parameters)
+                self._refuse_chance(f"raised {error!r}", parameters, True)
                 return self._failure
+            if not value > STAND_IN:
+                self._refuse_chance(f"returned {value}", parameters, last_worked)
         except BaseException as cause:
             budget.interrupt(cause)
             return self._failure
-        if value < self._failure:
+        if STAND_IN < value < self._failure:
             budget.working_points().setdefault(self.function, parameters)
         return value
 
@@ -94,23 +100,22 @@ class _OverBatch:
             value = float(np.asarray(self.function(own)).item())
         return self._failure if value == np.inf and not overflows else value
 
-    def _refuse_chance(self, error: Exception, parameters: dict[str, Any]) -> None:
-        """Far out in the tails a failure counts as L = 0, which is sound only if the point is its cause."""
+    def _refuse_chance(self, failure: str, parameters: dict[str, Any], may_have_died: bool) -> None:
+        """A failure may count as L = 0, which is sound only if the point is its cause."""
 
         def works(parameters: dict[str, Any]) -> bool:
             with contextlib.suppress(Exception):
-                self._value(parameters)
-                return True
+                return self._value(parameters) > STAND_IN
             return False
 
         known = budget.working_points().get(self.function)
         if works(parameters):
             symptom = "and not when it was called there again"
-        elif known is not None and not works(known):
+        elif may_have_died and known is not None and not works(known):
             symptom = "and now fails where it worked before"
         else:
             return
         raise ChanceFailure(
-            f"A plain Python likelihood raised {error!r} at a point, {symptom}. If what it calls can fail by chance, "
+            f"A plain Python likelihood {failure} at a point, {symptom}. If what it calls can fail by chance, "
             "retry that inside it. A run with a checkpoint carries on from where it stopped."
-        ) from error
+        )

@@ -13,7 +13,7 @@ from jaxev._model.terms import check_names
 from jaxev._results.evidence import Evidence
 from jaxev._results.laplace import Laplace
 from jaxev._results.replicates import mean_and_error
-from jaxev._results.shifts import Shift, shared_directions, widest_shift
+from jaxev._results.shifts import Shift, shared_directions, shared_elements, widest_shift
 from jaxev._results.suspiciousness import (
     LEAST_DIMENSION,
     MARGIN,
@@ -64,6 +64,9 @@ class Ratio:
         The same from Fisher matrices, and whether those passed their checks and agree with the exact figure.
     delta_chi2, volume_term
         log R = volume_term - Δχ² / 2, with Δχ² = χ²_min(all) - Σ χ²_min(each).
+    fit_sigma
+        How far apart the best fits lie: Δχ² as a χ² with one degree of freedom for each shared element,
+        or d if that is more. NaN unless the posteriors are about Gaussian.
     log_s, information
         The suspiciousness ⟨log L⟩_all - Σ ⟨log L⟩_each, which hardly depends on the prior's width; and log R - log S.
     d, p, sigma
@@ -88,6 +91,7 @@ class Ratio:
     gaussian_log_r: float
     gaussian_reliable: bool
     delta_chi2: float
+    fit_sigma: float
     volume_term: float
     log_s: float
     log_s_error: float
@@ -181,8 +185,10 @@ def ratio(
     gaussian_log_r = contrast(lambda group: gaussians[group].log_z)
     close = not abs(gaussian_log_r - log_r) > GAUSSIAN_TOLERANCE + 4 * error
     delta_chi2 = float(np.maximum(contrast(lambda group: gaussians[group].chi2), 0))
+    peaked = all(gaussians[group].reliable for group in (*split, whole))
     log_odds = log_r + math.log(prior_odds)
     draws = [evidences[group].draws_for_shifts for group in split]
+    freedom = np.fmax(max(shared_elements(draws), 1), plain.d)
     return Ratio(
         split,
         log_r,
@@ -190,8 +196,9 @@ def ratio(
         log_odds,
         float(np.exp(log_odds)),
         gaussian_log_r,
-        close and all(gaussians[group].reliable for group in (*split, whole)),
+        close and peaked,
         delta_chi2,
+        float(tension(np.array((freedom - delta_chi2) / 2), freedom)[1]) if peaked else math.nan,
         log_r + delta_chi2 / 2,
         plain.log_s,
         plain.log_s_error,

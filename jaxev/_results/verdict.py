@@ -65,6 +65,11 @@ def verdict(ratios: Sequence[Ratio], datasets: Sequence[str]) -> str:
             f"log R favours separate parameters for {name(lowest, datasets)}, at {lowest.log_r:.2f}, but chance can "
             "give that."
         )
+    if not sigma >= MILD_TENSION and (apart := _best_fits_apart(ratios)):
+        sentences.append(
+            f"The best fits lie {apart[0].fit_sigma:.1f}σ apart for {name(apart[0], datasets)}. A dataset that is in "
+            "conflict with the prior can hide that from log R and σ: widen the prior, and run again."
+        )
     if doubtful := [r for r in ratios if r.d_is_doubtful]:
         sentences.append(
             f"log S shows more for {names(doubtful, datasets)}, but do not quote its σ: with many shared parameters d "
@@ -80,11 +85,19 @@ def _opening(ratios: Sequence[Ratio], sigma: float) -> str:
         return "The datasets do not agree."
     if sigma >= MILD_TENSION:
         return f"The datasets are in mild tension{', or worse' if any(map(_unsettled, ratios)) else ''}."
+    if not math.isnan(sigma) and _best_fits_apart(ratios):
+        return "Under this prior the posteriors agree, but the best fits do not."
     if not math.isnan(sigma):
         return f"The datasets agree{'' if all(r.has_sigma for r in ratios) else ', as far as they test each other'}."
     if all(_unrelated(r) for r in ratios):
         return "These datasets do not test each other: they share no clearly constrained direction."
     return "There is no verdict: without σ, a tension may hide behind the prior's width."
+
+
+def _best_fits_apart(ratios: Sequence[Ratio]) -> list[Ratio]:
+    """The worst first. Each is still a tension after allowing for the number of rows."""
+    apart = (r for r in ratios if sigma_of(math.log(2 * len(ratios)) + special.log_ndtr(-r.fit_sigma)) >= TENSION)
+    return sorted(apart, key=lambda r: -r.fit_sigma)
 
 
 def _unsettled(r: Ratio) -> bool:

@@ -5,6 +5,7 @@ import jax
 from jaxev._arrays import Array, branch, finite, iterate, log_sum_exp, put, repeat, select, softmax, uniform, update, xp
 from jaxev._engine.kernels import tuned
 from jaxev._model.chart import Chart, fit_chart, rechart
+from jaxev._model.external import STAND_IN
 from jaxev._model.target import Target
 from jaxev._tempering.fitting import match_scores, resample
 from jaxev._tempering.mixture import Component
@@ -17,7 +18,6 @@ ENOUGH_ALIVE = 64
 LEAST_ALIVE = 16  # with fewer, other islands of the likelihood may well have been missed
 MAX_DRAWS = 2**22
 BATCHES = 64  # of prior draws, in one step
-STAND_IN = -1e9  # a plateau of log L below this is the user's way of writing zero
 KEPT_SHARE = 0.5  # of the effective population, at each step
 DRIFT_SIGMAS = 2.5  # a population that moves more than this has not caught up with its temperature, which then waits
 LEAST_ACCEPTANCE = 0.15  # and so it does for one that cannot move

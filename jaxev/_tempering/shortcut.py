@@ -7,13 +7,14 @@ import numpy as np
 
 from jaxev._arrays import finite, normal, split, update, xp
 from jaxev._model.chart import fit_chart, rechart
+from jaxev._model.external import STAND_IN
 from jaxev._model.target import Target
 from jaxev._tempering import probing
 from jaxev._tempering.covering import NOTABLE_SHARE, UNDER_COVERED, around
 from jaxev._tempering.mixture import Component, squared_length
 from jaxev._tempering.overflow import excused
 from jaxev._tempering.reference import carried
-from jaxev._tempering.scout import ENOUGH_ALIVE, STAND_IN
+from jaxev._tempering.scout import ENOUGH_ALIVE
 from jaxev._tempering.state import Run, Stage
 from jaxev._tempering.summits import FEW_STARTS, climb_few, curvature_cost, gaussian_at, several
 from jaxev._tempering.warm import CLOSE_OVERLAP, warm

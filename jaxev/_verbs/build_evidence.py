@@ -57,7 +57,7 @@ _FAILED = {
     ),
     "error": "The error is above its target.",
     "samples": "There are too few effective posterior samples.",
-    "gap": "The ladder has a gap: neighbouring rungs hardly overlap. If you chose the temperatures, add more.",
+    "gap": "The ladder has a gap: neighbouring rungs hardly overlap. If you gave betas, add more.",
     "round_trips": "Some chains have made too few round trips between the reference and the posterior.",
     "drift": "The estimate drifts, within a round or from one round to the next.",
     "disagreement": "The independent ladders disagree: one lies far from the rest.",

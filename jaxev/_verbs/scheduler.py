@@ -9,6 +9,7 @@ from jaxev._arrays import epsilon
 from jaxev._budget import Budget, BudgetSpent
 from jaxev._model.external import ChanceFailure
 from jaxev._model.faults import explain_fault
+from jaxev._model.fidelity import is_random
 from jaxev._model.model import Subset
 from jaxev._model.traced import TracedModel
 from jaxev._storage.checkpoint import Checkpoint
@@ -87,6 +88,8 @@ def _refuse_faults(traced: TracedModel, subset: Subset, runner: Runner, error: f
     if runner.status.faulty:
         chart, _, x = runner.points()
         raise explain_fault(traced, x, chart, subset)
+    if runner.status.log_like == -math.inf:  # no chain moves to such a point, so its value has changed
+        raise is_random("likelihood")
     size = abs(runner.status.log_like)
     if 4 * epsilon() * size > error:
         raise InputError(
