@@ -15,13 +15,13 @@ import jaxev
 from jaxev._arrays import HASTY, new_key
 from jaxev._benchmark import awkward, large
 from jaxev._budget import Budget, BudgetSpent
-from jaxev._engine import driver, mbar, warm
+from jaxev._engine import driver, mbar, parking, rank, warm
 from jaxev._engine.blank import new_run
 from jaxev._engine.findings import findings
 from jaxev._engine.kernels import KERNELS
 from jaxev._engine.moves import Method, Noise, Rung, moved
 from jaxev._engine.rounds import respaced
-from jaxev._engine.state import Chains, Check, Goal, Ladder, Point
+from jaxev._engine.state import Chains, Check, Goal, Ladder, Point, put, take
 from jaxev._model.order import Order
 from jaxev._model.traced import TracedModel
 from jaxev._modes.maximise import advanced, lanes_for
@@ -112,6 +112,23 @@ def test_putting_parts_in_order_permutes_every_array_of_theirs():
     new = jax.jit(order._replace(key=order.key[0]).sorted)(traced.edges(()).rows, x)
     np.testing.assert_allclose(new, [-1.3, -0.3, 5, 0, 40, 1, 30, 2, 20])
     assert order.log_labellings == pytest.approx(math.log(6))
+
+
+def test_raising_the_rank_and_parking_leave_the_reference_as_it_is():
+    d, rng = 300, np.random.default_rng(0)
+    edges = TracedModel(awkward.isotropic(d, 0.5).model).edges(())
+    run = new_run(Goal(*np.array([0.05, 500])), edges, new_key(0))
+    components, basis = run.reference.components, np.linalg.qr(rng.normal(size=(d, run.rank)))[0].T
+    gaussian = put(components.gaussian, 0, Gaussian(np.zeros(d), np.ones(d), basis, np.linspace(0.3, 1, run.rank)))
+    run = run._replace(reference=run.reference._replace(components=components._replace(gaussian=gaussian)))
+    fits = [run._replace(fitting=run.fitting._replace(after=after, steered=np.False_)) for after in (1.0, 100.0)]
+    assert [bool(rank.is_too_low(each)) for each in fits] == [False, True]
+
+    dense, x = parking.resumed(parking.parked(rank.raised(fits[1]))), rng.normal(size=(5, d))
+    assert (dense.rank, bool(rank.is_too_low(dense))) == (d, False)
+    covariance = np.eye(d) + basis.T * np.expm1(np.linspace(0.6, 2, run.rank)) @ basis
+    found = take(dense.reference.components.gaussian, 0).log_density(x)
+    np.testing.assert_allclose(found, stats.multivariate_normal(cov=covariance).logpdf(x))
 
 
 def finished(problem, old=None, **options):
