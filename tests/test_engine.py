@@ -165,7 +165,7 @@ def test_whole_runs_are_right():
     run = finished(wells)
     assert_right(run, wells)
     found, error = findings(run), standard_error(run.assessment.log_z)
-    assert found.history[-1] == pytest.approx([run.evaluations, run.assessment.log_z.mean(), error])
+    assert found.history[-1] == pytest.approx([float(run.evaluations), run.assessment.log_z.mean(), error])
     assert found.log_like.mean() == pytest.approx(run.assessment.mean_log_like.mean(), abs=0.05)
     assert np.count_nonzero(run.reference.components.splits.share, axis=1).max() == 5
 

@@ -4,6 +4,7 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 import pytest
 from jax.experimental.ode import odeint
@@ -54,6 +55,17 @@ def truncated_log_z():
 def test_an_overflow_far_from_the_posterior_is_no_fault(likelihood, options):
     z = jaxev.evidence(jaxev.Model(SCALED, likelihood), **options)
     assert z.log_z == pytest.approx(truncated_log_z(), abs=4 * z.error)
+
+
+def test_nor_is_a_mean_that_overflows():
+    def model():
+        numpyro.sample("y", dist.Normal(jnp.exp(numpyro.sample("h", dist.Cauchy(0, 100))), 0.2), obs=2.0)
+
+    def density(h):
+        return stats.cauchy.pdf(h, 0, 100) * stats.norm.pdf(2, math.exp(h), 0.2)
+
+    z = jaxev.evidence(jaxev.Model.from_numpyro(model))
+    assert z.log_z == pytest.approx(math.log(integrate.quad(density, -2, 2, points=[0.7])[0]), abs=4 * z.error)
 
 
 def test_nor_is_the_nan_of_a_width_that_underflows():

@@ -111,6 +111,8 @@ def _strict(distribution: Any) -> Any:
         if isinstance(value, jax.core.Tracer) and value.dtype.kind == "f" and np.isfinite([low, high]).any():
             slack = SLACK * float(jnp.finfo(value.dtype).eps)
             value = jnp.where((value < low - slack) | (value > high + slack), jnp.nan, value)
+        if isinstance(value, jax.core.Tracer) and isinstance(distribution, dist.Normal) and name == "loc":
+            value = jnp.where(value == jnp.inf, jnp.nan, value)  # as `odeint` fails; a true overflow is excused later
         setattr(strict, name, _strict(value))
     return strict
 
