@@ -1,6 +1,6 @@
 """Do the errors mean what they say? Runs many seeds, and checks (estimate - truth) / error.
 
-    python benchmarks/calibration.py --plot docs/img/calibration.png
+    python benchmarks/calibration.py --plot calibration.png
 
 Exits with status 1 unless every mean is within ±0.3, every spread is from 0.7 to 1.25, no reliable run is off by more
 than 4.5 errors, and every run is reliable.
