@@ -44,9 +44,7 @@ def by_quadrature(houses):
         axes, sizes, _ = np.linalg.svd(scaled, full_matrices=False)
         along = axes.T @ y
         log_like = stats.norm.logpdf(along, 0, np.hypot(sizes, noises[:, None])).sum(1)
-        log_like -= (y @ y - along @ along) / (2 * noises**2) + (len(y) - len(sizes)) * np.log(
-            2 * np.pi * noises**2
-        ) / 2
+        log_like += (len(y) - len(sizes)) * stats.norm.logpdf(0, 0, noises) - (y @ y - along @ along) / (2 * noises**2)
         terms.append(log_like + stats.halfnorm.logpdf(spread) + stats.halfnorm.logpdf(noises))
     return special.logsumexp(terms, b=1 / 100 / 200)
 

@@ -67,6 +67,18 @@ def test_a_checkpoint_goes_on_with_the_sampler_that_began_it(tmp_path, monkeypat
     assert jaxev.evidence(model(), checkpoint=tmp_path / "run").log_z == first.log_z
 
 
+def test_mass_down_a_neck_ends_the_run_unreliable_and_a_looser_target_cures_it(tmp_path):
+    def with_a_neck(_, arrays):
+        arrays["0.fitting.unseen"][0], arrays["0.fitting.steered"][...], arrays["0.round.number"][...] = 0.1, True, 9
+
+    jaxev.evidence(model(), checkpoint=tmp_path / "run")
+    rewrite(tmp_path / "run", with_a_neck)
+    with pytest.warns(jaxev.JaxevWarning, match="narrow neck.*Loosen target_error"):
+        jaxev.evidence(model(), target_error=0.06, checkpoint=tmp_path / "run")
+    cured = jaxev.evidence(model(), target_error=0.2, checkpoint=tmp_path / "run")
+    assert 0.1 <= cured.error < 0.11
+
+
 def test_a_nan_is_refused():
     with pytest.raises(jaxev.InputError, match="is nan at x = "):
         jaxev.evidence(model(wall=-1.5))

@@ -25,29 +25,24 @@ def is_traced(*trees: object) -> bool:
 
 
 def compiled[**Arguments, Result](
-    function: Callable[Arguments, Result], hasty: bool = False
+    function: Callable[Arguments, Result], hasty: bool = False, holds_model: bool = False
 ) -> Callable[Arguments, Result]:
-    """`jit` with our options, which only an outermost program may have."""
+    """`jit` with our options, which only an outermost program may have.
+
+    A deadline can end any program midway. So can Ctrl-C and a budget of calls, if it holds the model.
+    """
     outermost, inner = jax.jit(function, compiler_options=HASTY if hasty else OPTIMISED), jax.jit(function)
 
     @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         if is_traced(args):
             return inner(*args, **kwargs)
-        return budget.run(outermost, *args) if budget.has_deadline() else outermost(*args, **kwargs)
+        return budget.run(outermost, *args) if holds_model or budget.has_deadline() else outermost(*args, **kwargs)
 
     return call
 
 
-def interruptible[Result](function: Callable[..., Result]) -> Callable[..., Result]:
-    """`compiled`, for the programs that hold the model. A budget or Ctrl-C can end them midway."""
-    outermost, inner = jax.jit(function, compiler_options=OPTIMISED), jax.jit(function)
-
-    @functools.wraps(function)
-    def call(*args: object) -> Result:
-        return inner(*args) if is_traced(args) else budget.run(outermost, *args)
-
-    return call
+interruptible = functools.partial(compiled, holds_model=True)
 
 
 def bookkeeping[**Arguments, Result](

@@ -11,7 +11,7 @@ from blackjax.mcmc.hmc import hmc_proposal
 from blackjax.mcmc.integrators import IntegratorState
 from jax import Array
 
-from jaxev._arrays import jax_key
+from jaxev._arrays import jax_key, varied
 from jaxev._engine import kernels
 from jaxev._engine.state import Chains, Point, select
 from jaxev._reference.mixture import Component, Mixture
@@ -180,7 +180,7 @@ def _built_in(
         return select(rung.fresh, info.proposal, state), info.acceptance_rate
 
     def repeat(index: Array, carry: tuple[IntegratorState, Array]) -> tuple[IntegratorState, Array]:
-        words = jax.random.bits(jax_key(noise.key + index.astype(jnp.uint32)), (2, 2), jnp.uint32)
+        words = jax.random.bits(varied(jax_key(noise.key), index), (2, 2), jnp.uint32)
         momentum = jax.random.normal(jax_key(words[0]), z.shape)
         state, acceptance = transition(jax_key(words[1]), carry[0]._replace(momentum=momentum), 1)
         return state, carry[1] + acceptance / count

@@ -63,10 +63,11 @@ class _OverBatch:
         name, rank, _ = self.layout[0]
         batch = bits[name].shape[: bits[name].ndim - rank - 1]
         values = {name: np.array(bits[name]).view(self.dtype)[..., 0].astype(own) for name, _, own in self.layout}
-        results = [0.0]
+        results, last_worked = np.empty((*batch, 1), self.dtype), True
         for index in np.ndindex(batch):
-            results.append(self._one({name: v[index] for name, v in values.items()}, results[-1] > STAND_IN))
-        return np.array(results[1:], self.dtype).reshape(*batch, 1).view(np.uint16)
+            results[index] = value = self._one({name: v[index] for name, v in values.items()}, last_worked)
+            last_worked = value > STAND_IN
+        return results.view(np.uint16)
 
     def _one(self, parameters: dict[str, Any], last_worked: bool) -> float:
         """No exception can leave compiled code, so a failure is the largest number.

@@ -84,10 +84,10 @@ class Checkpoint:
             own = {name.removeprefix(f"{index}."): a for name, a in arrays.items() if name.startswith(f"{index}.")}
             runs[subset] = Stored(LATER_ARRAYS | own if header["format"] == 1 else own, self._refuse)
             self._probes[subset] = {name: runs[subset].member(f"probes.{name}", like) for name, like in probes.items()}
-            stored = runs[subset].arrays
-            values = self._values(self.traced.target(subset), Chart(*stored["probes.chart"]), stored["probes.x"])
+            chart, x, known = self._probes[subset].values()
+            values = self._values(self.traced.target(subset), Chart(*chart), x)
             tolerance = 1e-6 if self.options.precision == "float64" else 1e-2
-            if not np.allclose(values, stored["probes.values"], rtol=tolerance**2, atol=tolerance, equal_nan=True):
+            if not np.allclose(values, known, rtol=tolerance**2, atol=tolerance, equal_nan=True):
                 self._refuse(CHANGED)
         return runs
 

@@ -40,12 +40,8 @@ class Review(NamedTuple):
 
 def review(fit: Fit, x: Array, log_like: Array) -> Review:
     """From samples in rows, and log L at each. A run that is still annealing has only its chains to offer."""
-    target, chart, some, no = (
-        fit.target,
-        fit.chart,
-        xp.linspace(0, len(x) - 1, probing.BATCH).astype(int),
-        xp.array(False),
-    )
+    target, chart = fit.target, fit.chart
+    some, no = xp.linspace(0, len(x) - 1, probing.BATCH).astype(int), xp.array(False)
     found = Review(xp.zeros(x.shape[1], bool), no, no, no, xp.zeros((), int))
     if not target.differentiable:  # only code that JAX does not see can be random
         again = probing.evaluate(target, chart, x[some]).log_like

@@ -8,7 +8,7 @@ from jaxev._verbs.runners.base import Runner
 from jaxev._verbs.runners.device import DeviceRunner
 from jaxev._verbs.runners.host import HostRunner
 
-LARGE = 64  # parameters, beyond which the device-resident sampler repays its longer compilation
+LARGE = 64  # parameters, beyond which the device-resident sampler is the quicker once it is compiled
 
 
 def runner_for(traced: TracedModel, subset: Subset, options: Options, stored: Stored | None = None) -> Runner:

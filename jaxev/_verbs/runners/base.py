@@ -48,7 +48,7 @@ class Runner(abc.ABC):
 
     @abc.abstractmethod
     def aim(self, error: float, effective_samples: float) -> None:
-        """A finished run that had an easier goal is assessed again."""
+        """A finished run is assessed again, if the new goal could change the outcome."""
 
     @abc.abstractmethod
     def steps(self, max_evaluations: float) -> Iterator[None]:

@@ -54,9 +54,7 @@ class DeviceRunner(Runner):
     def aim(self, error: float, effective_samples: float) -> None:
         self.goal = Goal(*np.array([error, effective_samples], jax.numpy.result_type(float)))
         if (run := self.run) is not None:
-            harder = (self.goal.error < run.goal.error) | (self.goal.effective_samples > run.goal.effective_samples)
-            excused = (self.goal.error > run.goal.error) & run.assessment.failed[Check.NECK]
-            done = run.assessment.done & ~((harder | excused) & (run.assessment.number > 0))
+            done = run.assessment.done & ((self.goal == run.goal) | (run.assessment.number == 0))
             self._keep(run._replace(goal=self.goal, assessment=run.assessment._replace(done=done)))
 
     def steps(self, max_evaluations: float) -> Iterator[None]:
