@@ -29,6 +29,8 @@ LEAST_ACCEPTANCE = 0.2  # a population that cannot move waits at its temperature
 SETTLING_STEPS = 2
 MOST_STEPS = 3000
 LAG_SIGMAS, LAG_STEPS = 3, 200  # a population that drifts for longer may be following a divergence
+# Near a bound other widths often go as a power of the distance, which a flow follows only if the chart is logarithmic.
+LEANING = 1.0
 STRONG_PULL = 1.35  # the median size of a score where data are three times as precise as a unit normal prior
 
 _PARTICLES = slice(POPULATIONS)
@@ -152,7 +154,7 @@ def _fitted_chart(run: Run) -> tuple[Chart, Array]:
     """
     points, old = particles(run.chains.point), run.domain.chart
     standardised = old.standardised * (jnp.mean(abs(points.score) > STRONG_PULL, axis=0) < 0.5)
-    new = fit_chart(points.x, run.edges, old)._replace(standardised=standardised)
+    new = fit_chart(points.x, run.edges, old, LEANING)._replace(standardised=standardised)
     return select(run.annealing.settled == 0, run.domain.order.shared(run.edges.rows, new), old), points.x
 
 

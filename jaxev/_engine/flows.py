@@ -22,7 +22,8 @@ from jaxev._reference.training import Training
 CHECKING = 4  # batches of probes, after each training
 GROWING = 0.04  # the share of the mass that is newly covered, over the target error
 MOST_TURNS = 8
-BEYOND = 3.0  # the mass beyond a flow's edge over that at it: a rough figure, from latent series with known answers
+MEMORY = 0.7  # of earlier trainings' figures for that mass. One is so noisy that a run would stop on a lucky one
+BEYOND = 1.3  # the mass beyond a flow's edge over that at it: a rough figure, from latent series with known answers
 
 
 def need_training(run: Run) -> Array:
@@ -89,7 +90,9 @@ def _adopted(
     untrained = run.fitting.untrained.at[index].set(False)
     growing = run.fitting.steered & (jnp.mean(masses * missed) > GROWING * run.goal.error)
     again = ~untrained.any() & (growing | ~old.has_flows) & (run.fitting.turns < MOST_TURNS)
-    unseen = run.fitting.unseen.at[index].set(_unseen(mixture.at(index), probes, masses))
+    memory = MEMORY * old.at(index).flow.selector.any()
+    unseen = memory * run.fitting.unseen[index] + (1 - memory) * _unseen(mixture.at(index), probes, masses)
+    unseen = run.fitting.unseen.at[index].set(unseen)
     turns = jnp.where(untrained.any(), run.fitting.turns, again * (run.fitting.turns + 1))
     fitting = run.fitting._replace(due=again, unseen=unseen, untrained=untrained, turns=turns)
     run = run.charged((state.stage + CHECKING) * run.batch)

@@ -72,8 +72,11 @@ def rechart(x: Array, edges: Edges, old: Chart, new: Chart) -> Array:
     return xp.where(edges.bounded, from_gap(gap, lower, new.sharpness), x)
 
 
-def fit_chart(x: Array, edges: Edges, old: Chart) -> Chart:
-    """The chart that is straight wherever the samples `x` lie, with every seam opposite them."""
+def fit_chart(x: Array, edges: Edges, old: Chart, leaning: float = 0.1) -> Chart:
+    """The chart that is straight wherever the samples `x` lie, with every seam opposite them.
+
+    Samples lean on a bound if a few lie within `leaning` times their spread of it.
+    """
     gap, lower = gap_to_bound(x, old.sharpness)[0], x < 0
     turn = branch(edges.periodic.any(), lambda: edges.periodic * _antipode(gap, lower), lambda: 0 * old.turn)
     gap, lower = turn_seam(gap, lower, -turn)
@@ -81,7 +84,7 @@ def fit_chart(x: Array, edges: Edges, old: Chart) -> Chart:
     clearance = gap.min(axis=0)
     # Samples that lean on a bound need a soft one. For a few strays it would only bend the tail, where few chains go.
     width = xp.where(
-        xp.mean(gap < spread / 10, axis=0) > LEANING_SHARE, spread, xp.clip(clearance / 8, spread / 10, spread)
+        xp.mean(gap < leaning * spread, axis=0) > LEANING_SHARE, spread, xp.clip(clearance / 8, spread / 10, spread)
     )
     sharpness = xp.clip(1 / width - 3, 1, min(MAX_SHARPNESS, 1e-5 / epsilon()))
     return Chart(xp.where(edges.bounded, sharpness, 1), (old.turn + turn) % 1, old.standardised)
