@@ -30,7 +30,24 @@ _HOST = ContextVar("host", default=False)
 is_host = _HOST.get
 
 
+class _HostLinalg:
+    """NumPy raises an error at a singular matrix, where JAX gives numbers that are not finite."""
+
+    def __getattr__(self, name: str) -> Any:
+        def call(*args: Any, **options: Any) -> Any:
+            try:
+                return getattr(np.linalg, name)(*args, **options)
+            except np.linalg.LinAlgError:
+                return jax.tree.map(np.array, getattr(jnp.linalg, name)(*args, **options))
+
+        return call
+
+
 class _Namespace:
+    @property
+    def linalg(self) -> Any:
+        return _HostLinalg() if is_host() else jnp.linalg
+
     def __getattr__(self, name: str) -> Any:
         return getattr(np if is_host() else jnp, name)
 
@@ -143,17 +160,6 @@ def softmax(terms: Array) -> Array:
     """Over the first axis."""
     weights = xp.exp(terms - terms.max(0))
     return weights / weights.sum(0)
-
-
-def _or_nan(name: str, matrix: Array) -> Array:
-    try:
-        return getattr(xp.linalg, name)(matrix)
-    except np.linalg.LinAlgError:  # where JAX gives NaN
-        return matrix * np.nan
-
-
-cholesky = functools.partial(_or_nan, "cholesky")
-inverse = functools.partial(_or_nan, "inv")
 
 
 def new_key(seed: int) -> jax.Array:

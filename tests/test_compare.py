@@ -1,12 +1,13 @@
 import dataclasses
 import math
 
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
 from jax.scipy.stats import norm
 from results import A, B, comparison, joint, measurements
-from scipy import stats
+from scipy import integrate, stats
 
 import jaxev
 
@@ -17,6 +18,24 @@ def model(width, offset=0.0):
 
 def log_z(width):
     return stats.norm.logpdf(3, 0, math.hypot(1, width))
+
+
+def test_a_gaussian_search_that_falls_down_a_funnel_leaves_the_exact_result():
+    y = np.array([1.2, 0.1, -0.9])
+
+    def groups():
+        numpyro.sample("mean", dist.Normal(0, numpyro.sample("spread", dist.HalfCauchy(1))).expand([3]))
+
+    def given(spread):
+        return stats.halfcauchy.pdf(spread) * stats.norm.pdf(y, 0, np.hypot(spread, 0.5)).prod()
+
+    def likelihood(p):
+        return norm.logpdf(y, p["mean"], 0.5).sum()
+
+    c = jaxev.compare({"groups": jaxev.Model(groups, likelihood), "none": jaxev.Model({"mean": 0.0}, likelihood)})
+    z = c.evidences["groups"]
+    assert z.log_z == pytest.approx(np.log(integrate.quad(given, 0, np.inf)[0]), abs=4 * z.error)
+    assert not c.gaussians["groups"].reliable
 
 
 def test_bayes_factors_odds_and_probabilities_match_their_closed_forms():

@@ -22,20 +22,23 @@ def lines(rows, values, width, prior_width=1.0, offset=0.0):
     return jaxev.Model(prior, {name: dataset(*pair) for name, *pair in zip("abc", rows, values, strict=False)})
 
 
-def test_a_conflict_with_the_prior_is_not_called_agreement_and_a_wider_prior_shows_the_tension():
-    def table(width):
-        datasets = {
-            "a": lambda p: norm.logpdf(0, p["x"], 0.03).sum(),
-            "b": lambda p: norm.logpdf(y, p["x"], errors).sum(),
-        }
-        return jaxev.consistency(jaxev.Model({"x": dist.Normal(0, width).expand([2])}, datasets))
+def two_measurements(prior, first, second):
+    datasets = {"a": lambda p: norm.logpdf(p["x"], *first), "b": lambda p: norm.logpdf(p["x"], *second)}
+    return jaxev.consistency(jaxev.Model({"x": prior}, datasets))
 
-    y, errors = np.array([22.5, 0]), np.array([5, 0.03])
-    narrow = table(1.0)
-    p = stats.chi2.sf(4.5**2, max(2, narrow.overall.d))
-    assert narrow.overall.fit_sigma == pytest.approx(stats.norm.isf(p / 2), abs=0.01)
+
+@pytest.mark.parametrize(("first", "second"), [((3.0, 0.1), (14.0, 2.0)), ((1.0, 0.1), (20.0, 4.0))])
+def test_a_conflict_with_the_prior_is_not_called_agreement_and_a_wider_prior_shows_the_tension(first, second):
+    narrow = two_measurements(dist.Normal(0.0, 1.0), first, second)
+    assert narrow.overall.fit_sigma == pytest.approx((second[0] - first[0]) / math.hypot(first[1], second[1]), abs=0.01)
     assert "the best fits do not" in narrow.verdict
-    assert "do not agree" in table(100.0).verdict
+    assert "do not agree" in two_measurements(dist.Normal(0.0, 100.0), first, second).verdict
+
+
+@pytest.mark.parametrize(("second", "noted"), [(1.6, True), (1.1, False)])
+def test_a_bound_that_holds_a_dataset_far_from_its_own_peak_is_named(second, noted):
+    r = two_measurements(dist.Uniform(0.0, 1.0), (0.98, 0.02), (second, 0.1))
+    assert any("bound holds 'x' in b at least 3σ" in sentence for sentence in r.report().sentences) == noted
 
 
 def closed_form(rows, values, width, prior_width=1.0):

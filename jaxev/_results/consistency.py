@@ -215,6 +215,14 @@ class Consistency(Result):
             )
         return group
 
+    def _pressed(self) -> Iterator[str]:
+        for group, gaussian in self.gaussians.items():
+            z = self.evidences[group]
+            for name, prior in z.priors.items() if len(group) == 1 and z.reliable else ():
+                shared = name in self.parameters.shared and prior.needed
+                if shared and not prior.periodic and gaussian.pressed(name, prior, z.samples[name]):
+                    yield f"{name!r} in {group[0]}"
+
     def _notes(self) -> Iterator[str]:
         if not all(r.gaussian_reliable for r in self.ratios):
             doubtful = [group for group, gaussian in self.gaussians.items() if not gaussian.reliable]
@@ -228,6 +236,11 @@ class Consistency(Result):
             yield f"* The Gaussian figure is not to be trusted: {reason}."
         yield from words.missing_sigmas(self.ratios, self.datasets)
         yield from words.understated_sigmas(self.ratios, self.datasets)
+        if pressed := list(self._pressed()):
+            yield (
+                f"A prior's bound holds {words.few(pressed)} at least 3σ from where those data would put it, which can "
+                "hide a tension. Unless the bound is physical, move it."
+            )
         if pulled := [r for r in self.ratios if r.tested.nuisances]:
             sites = words.few(list(dict.fromkeys(repr(name) for r in pulled for name in r.tested.nuisances)))
             rows = words.names(pulled, self.datasets)

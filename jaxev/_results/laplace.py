@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxev._display.table import Report, number, plain, to_scale, verdict
 from jaxev._laplace.laplace import GaussianFit
+from jaxev._model.readout import SitePrior
 from jaxev._results.result import Result
 from jaxev._storage.records import storable
 
@@ -51,6 +52,17 @@ class Laplace(Result, GaussianFit):
     def widths(self) -> np.ndarray:
         """The standard deviations, in the order of `names`."""
         return np.sqrt(np.abs(np.diag(self.covariance)))
+
+    def pressed(self, name: str, prior: SitePrior, samples: np.ndarray) -> bool:
+        """Whether this parameter peaks on its prior's bound, and the likelihood would take it 3σ or more beyond.
+
+        Its posterior is then an exponential, narrower than the likelihood by that number of σ.
+        """
+        sizes = {each: np.size(value) for each, value in self.peak.items()}
+        curvature = np.diag(self.fisher)[np.repeat(np.array(list(sizes)) == name, list(sizes.values()))]
+        width, peak = samples.std(0).ravel(), np.ravel(self.peak[name])
+        on_bound = np.minimum(peak - prior.low.ravel(), prior.high.ravel() - peak) < width / 100
+        return bool(np.any(on_bound & (curvature * width**2 < 1 / 9) & (3 * width < prior.draws.std(0).ravel())))
 
     def report(self) -> Report:
         rows = [

@@ -13,12 +13,13 @@ from jaxev._model.terms import check_names
 from jaxev._results.evidence import Evidence
 from jaxev._results.laplace import Laplace
 from jaxev._results.replicates import mean_and_error
-from jaxev._results.shifts import Shift, shared_directions, shared_elements, widest_shift
+from jaxev._results.shifts import Shift, shared_directions, widest_shift
 from jaxev._results.suspiciousness import (
     LEAST_DIMENSION,
     MARGIN,
     Suspiciousness,
     pulled_nuisances,
+    shared_elements,
     sigma_of,
     suspiciousness,
     tension,
@@ -65,8 +66,8 @@ class Ratio:
     delta_chi2, volume_term
         log R = volume_term - Δχ² / 2, with Δχ² = χ²_min(all) - Σ χ²_min(each).
     fit_sigma
-        How far apart the best fits lie: Δχ² as a χ² with one degree of freedom for each shared element,
-        or d if that is more. NaN unless the posteriors are about Gaussian.
+        How far apart the best fits lie: Δχ² as a χ² with one degree of freedom for each shared element.
+        NaN unless the posteriors are about Gaussian.
     log_s, information
         The suspiciousness ⟨log L⟩_all - Σ ⟨log L⟩_each, which hardly depends on the prior's width; and log R - log S.
     d, p, sigma
@@ -188,7 +189,7 @@ def ratio(
     peaked = all(gaussians[group].reliable for group in (*split, whole))
     log_odds = log_r + math.log(prior_odds)
     draws = [evidences[group].draws_for_shifts for group in split]
-    freedom = np.fmax(max(shared_elements(draws), 1), plain.d)
+    freedom = max(shared_elements(parts), 1)
     return Ratio(
         split,
         log_r,

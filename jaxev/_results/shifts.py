@@ -6,7 +6,6 @@ common, or latent parameters between a shared one and the data. A shift sees the
 
 import functools
 import itertools
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -78,24 +77,14 @@ def widest_shift(parts: Sequence[Draws]) -> Shift:
     return Shift(names, abs(float(special.ndtri(min(p * len(pairs) / SHARE, 1) / 2))))
 
 
-def _shared(parts: Sequence[Draws]) -> list[str]:
-    return [name for name, count in Counter(name for part in parts for name in part.quantiles).items() if count > 1]
-
-
-def shared_elements(parts: Sequence[Draws]) -> int:
-    """The parameters that separate fits have, beyond those of the joint one."""
-    copies = ([part.quantiles[name].shape[-1] for part in parts if name in part.quantiles] for name in _shared(parts))
-    return sum(sum(sizes[1:]) for sizes in copies)
-
-
 @np.errstate(all="ignore")
 def shared_directions(whole: Draws, parts: Sequence[Draws]) -> float:
     """About the most that d could be for other data, from the widths of the shared parameters; zero if they are few.
 
     A Gaussian whose variance is r times its prior's adds 1 - r² to d_G, on average over the data.
     """
-    names = _shared(parts)
-    if sum(whole.quantiles[name].shape[-1] for name in names if name in whole.quantiles) < MANY:
+    names = [name for name in whole.quantiles if sum(name in part.quantiles for part in parts) > 1]
+    if sum(whole.quantiles[name].shape[-1] for name in names) < MANY:
         return 0.0
 
     def directions(draws: Draws) -> float:

@@ -122,6 +122,11 @@ def _readers(parts: list[Evidence], name: str) -> int:
     return sum(z.priors[name].needed for z in parts)
 
 
+def shared_elements(parts: list[Evidence]) -> int:
+    """The parameters that separate fits have, beyond those of the joint one."""
+    return sum(prior.low.size * max(_readers(parts, name) - 1, 0) for name, prior in parts[0].priors.items())
+
+
 def _has_fixed_scale(priors: dict[str, SitePrior], name: str) -> bool:
     own = priors[name].draws_log_density
     parents = np.column_stack(

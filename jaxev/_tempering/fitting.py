@@ -6,7 +6,7 @@ update be shrunk towards no change, so that a good Laplace component survives a 
 
 from typing import NamedTuple
 
-from jaxev._arrays import Array, branch, cholesky, finite, inverse, iterate, put, repeat, select, uniform, xp
+from jaxev._arrays import Array, branch, finite, iterate, put, repeat, select, uniform, xp
 from jaxev._tempering.mixture import ALWAYS_DENSE, LEAST_HEAVY_SHARE, Component, Mixture, squared_length
 
 MAX_BIRTHS = 4
@@ -83,7 +83,7 @@ def _refined(component: Component, y: Array, weight: Array) -> Component:
     correlations = moments / (widths[:, :, None] * widths[:, None, :]) - xp.eye(d)
     agreement = _agreement(correlations)
     agreement *= component.dense | (agreement > 0.2)
-    lower = cholesky(xp.eye(d) + agreement * correlations.mean(0))
+    lower = xp.linalg.cholesky(xp.eye(d) + agreement * correlations.mean(0))
     scales = xp.sqrt(xp.mean(widths**2, axis=0)) ** _agreement(xp.log(widths))
 
     moved = component._replace(
@@ -92,7 +92,7 @@ def _refined(component: Component, y: Array, weight: Array) -> Component:
         heavy_share=xp.clip(xp.sum(weight * heavy) / total.sum(), LEAST_HEAVY_SHARE, 0.9),
     )
     refined = moved.stretched(scales).reshaped(
-        lower.T, inverse(lower.T), xp.sum(xp.log(xp.diagonal(lower))), agreement > 0
+        lower.T, xp.linalg.inv(lower.T), xp.sum(xp.log(xp.diagonal(lower))), agreement > 0
     )
     return select(xp.isfinite(refined.log_volume), refined, component)
 
@@ -203,11 +203,11 @@ def match_scores(component: Component, x: Array, gradient: Array, weight: Array)
     def with_correlations() -> Component:
         few = d > count // 2
         ridge = xp.eye(d) * (1 if few else 1e-6)
-        lower = cholesky(z.T @ z + ridge)
+        lower = xp.linalg.cholesky(z.T @ z + ridge)
         values, vectors = xp.linalg.eigh(finite(lower.T @ (g.T @ g + ridge) @ lower))
         values = xp.maximum(values, 1 if few else max(1 - (2 * d / count) ** 0.5, 0.03) ** 4)
         factor = (lower @ vectors * values**-0.25).T
-        whitener = inverse(lower.T) @ (vectors * values**0.25)
+        whitener = xp.linalg.inv(lower.T) @ (vectors * values**0.25)
         log_volume = xp.sum(xp.log(xp.diagonal(lower))) - xp.sum(xp.log(values)) / 4
         usable = xp.isfinite(log_volume) & varied.all()
         return select(usable, component.reshaped(factor, whitener, log_volume), component)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxev._arrays import Array, finite, inverse, log_sum_exp, softmax, xp
+from jaxev._arrays import Array, finite, log_sum_exp, softmax, xp
 
 
 class Tally(NamedTuple):
@@ -66,7 +66,7 @@ def _corrections(tally: Tally) -> Array:
     """Each ladder's estimate of log Z at every rung above the first, less the anchor."""
     ladders, rungs = tally.balance.shape
     ridge = 1e-9 * xp.eye(rungs)  # for rungs that do not overlap
-    return ladders * tally.balance @ inverse(tally.curvature + ridge)
+    return ladders * tally.balance @ xp.linalg.inv(tally.curvature + ridge)
 
 
 def rung_log_z(tally: Tally, anchor: Anchor) -> Array:

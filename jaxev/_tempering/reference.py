@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jaxev._arrays import Array, branch, inverse, select, xp
+from jaxev._arrays import Array, branch, select, xp
 from jaxev._model.chart import Chart
 from jaxev._tempering.flow import Flow
 from jaxev._tempering.mixture import Component, Mixture
@@ -41,7 +41,7 @@ def carried(component: Component, mapping: Callable[[Array], Array]) -> Componen
     return component._replace(
         mean=mapping(component.mean),
         factor=factor,
-        whitener=inverse(factor),
+        whitener=xp.linalg.inv(factor),
         log_volume=xp.linalg.slogdet(factor)[1],
         dense=xp.array(True),
     )
