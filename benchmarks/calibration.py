@@ -20,11 +20,13 @@ import numpy as np
 import numpyro.distributions as dist
 import typer
 from jax.scipy.stats import norm
+from latent import radon
 from matplotlib.figure import Figure
 from scipy import special, stats
 
 import jaxev
-from jaxev._benchmark import awkward
+from jaxev._benchmark import awkward, large
+from jaxev._benchmark.generators import generated
 from jaxev._benchmark.problems import SPEED_PROBLEMS
 
 # Seeds take these in turn. The first is the default; at the second, the error decides when most runs stop.
@@ -35,6 +37,8 @@ EVIDENCES = {name: SPEED_PROBLEMS[name] for name in ("banana8", "mixture10", "lo
     "narrow_beside_broad": awkward.narrow_beside_broad,
     "far_cut": awkward.AWKWARD_PROBLEMS["far_cut"],
 }
+# Too slow to run by default.
+LARGE = {"radon91": radon, "effects102": partial(large.effects, 100), "skewed80": partial(generated, "skewed", 80, 0)}
 
 
 def on_a_grid(first, second):
@@ -87,8 +91,8 @@ def pulls(name, seeds):
     jax.config.update("jax_enable_x64", True)
     warnings.simplefilter("ignore", jaxev.JaxevWarning)
     options = [{"seed": seed, "target_error": TARGETS[seed % 2]} for seed in seeds]
-    if name in EVIDENCES:
-        problem = EVIDENCES[name]()
+    if name not in RATIOS:
+        problem = (EVIDENCES | LARGE)[name]()
         runs = (jaxev.evidence(problem.model, **chosen) for chosen in options)
         return {
             f"log Z, {name}": np.array([(z.log_z - problem.truth) / z.error if z.reliable else np.nan for z in runs])
@@ -124,7 +128,7 @@ def draw(results, path):
 
 
 def main(
-    names: Annotated[list[str] | None, typer.Argument(help="Problems; by default all.")] = None,
+    names: Annotated[list[str] | None, typer.Argument(help="Problems; by default all but the large ones.")] = None,
     seeds: int = 100,
     first_seed: int = 0,
     processes: int = 2,

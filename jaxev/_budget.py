@@ -103,23 +103,32 @@ def interrupt(cause: BaseException) -> None:
     budget.stop = budget.stop or cause
 
 
-def run[Result](compiled: Callable[..., Result], *args: Any) -> Result:
-    """The results of compiled code, if it ends within the budget."""
-    budget = _current()
-    budget.check()
-    if budget.deadline == math.inf and not budget.calls_python:
-        return jax.block_until_ready(compiled(*args))  # which heeds Ctrl-C
+def for_a_thread[Result](function: Callable[[], Result]) -> Callable[[], Result]:
+    """The function, under this thread's settings of JAX."""
     settings = [setting(setting.value) for setting in _THREAD_SETTINGS]
 
     def call() -> Result:
         with contextlib.ExitStack() as stack:
             for setting in settings:
                 stack.enter_context(setting)
-            return jax.block_until_ready(compiled(*args))
+            return function()
 
+    return call
+
+
+def check() -> None:
+    _current().check()
+
+
+def run[Result](compiled: Callable[..., Result], *args: Any) -> Result:
+    """The results of compiled code, if it ends within the budget."""
+    budget = _current()
+    budget.check()
+    if budget.deadline == math.inf and not budget.calls_python:
+        return jax.block_until_ready(compiled(*args))  # which heeds Ctrl-C
     running = []
     try:
-        running.append(_threads.submit(call))
+        running.append(_threads.submit(for_a_thread(lambda: jax.block_until_ready(compiled(*args)))))
         # A signal that another thread receives, or that comes just before a wait, does not end that wait.
         while futures.wait(running, POLLING_SECONDS).not_done:
             budget.check()

@@ -126,7 +126,8 @@ def test_the_grid_of_evidences_matches_its_closed_form():
 
 
 @pytest.mark.skipif("JAXEV_DATA" not in os.environ, reason="JAXEV_DATA does not name a folder with the published data")
-def test_the_halves_of_the_radon_survey_match_quadrature():
+def test_the_halves_of_the_radon_survey_match_quadrature(monkeypatch):
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 2)  # so that flows are compiled ahead too
     table, log_r = load("radon").compare_halves(Path(os.environ["JAXEV_DATA"], "radon", "minnesota.csv"))
     assert table.log_r == pytest.approx(log_r, abs=4 * table.error)
     assert "do not agree" not in table.verdict  # though d is 2 for these data, which would make log S 3.2σ

@@ -1,5 +1,7 @@
 """The verbs on models of many parameters, which the device-resident sampler runs. They share one dimension's code."""
 
+import os
+
 import jax
 import numpy as np
 import numpyro.distributions as dist
@@ -77,6 +79,23 @@ def test_mass_down_a_neck_ends_the_run_unreliable_and_a_looser_target_cures_it(t
         jaxev.evidence(model(), target_error=0.06, checkpoint=tmp_path / "run")
     cured = jaxev.evidence(model(), target_error=0.2, checkpoint=tmp_path / "run")
     assert 0.1 <= cured.error < 0.11
+
+
+def test_what_other_cores_compile_ahead_is_not_compiled_again(monkeypatch):
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 2)
+    compilations = []
+
+    def note(event, _, fun_name="", **__):
+        if event.endswith("backend_compile_duration") and "_sweeps" in fun_name:
+            compilations.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        z = jaxev.evidence(jaxev.Model({"x": dist.Normal().expand([D])}, lambda p: -(p["x"] @ p["x"]) / 2))
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
+    assert z.log_z == pytest.approx(-D * np.log(2) / 2, abs=4 * z.error)
+    assert len(compilations) == 1
 
 
 def test_a_nan_is_refused():

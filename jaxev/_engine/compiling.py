@@ -4,8 +4,11 @@ The model is compiled into two programs only: the sweep, and `points.evaluate`. 
 of one dimension. The host calls them in turn; in a caller's trace, the same calls build one program.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from contextvars import ContextVar
 from typing import Concatenate
 
 import jax
@@ -18,6 +21,18 @@ from jaxev._engine.state import Run
 
 OPTIMISED = COMPILER_OPTIONS | {"xla_backend_optimization_level": 1}  # as quick as the default, and compiled sooner
 SMALL = 128  # dimensions, up to which optimising the bookkeeping takes far longer on a CPU than running it
+
+_COMPILERS: ContextVar[Executor | None] = ContextVar("compilers", default=None)
+
+
+@contextlib.contextmanager
+def rehearsing(compilers: Executor) -> Iterator[None]:
+    """Within this, a program is not run. It is handed to the compilers, and returns only the shapes of its results."""
+    token = _COMPILERS.set(compilers)
+    try:
+        yield
+    finally:
+        _COMPILERS.reset(token)
 
 
 def is_traced(*trees: object) -> bool:
@@ -37,6 +52,11 @@ def compiled[**Arguments, Result](
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         if is_traced(args):
             return inner(*args, **kwargs)
+        if compilers := _COMPILERS.get():
+            budget.check()
+            lowered = outermost.lower(*args, **kwargs)
+            compilers.submit(budget.for_a_thread(lowered.compile))
+            return lowered.out_info
         return budget.run(outermost, *args) if holds_model or budget.has_deadline() else outermost(*args, **kwargs)
 
     return call
@@ -80,6 +100,8 @@ def iterate[Tree](going: Callable[[Tree], Array], advance: Callable[[Tree], Tree
     """`while_loop`, except that the host runs it and so compiles nothing more."""
     if is_traced(state):
         return jax.lax.while_loop(going, advance, state)
+    if _COMPILERS.get():
+        return advance(state)
     while going(state):
         state = advance(state)
     return state
@@ -89,4 +111,4 @@ def when[Tree](condition: Array, change: Callable[[Tree], Tree], state: Tree) ->
     """Likewise `cond`."""
     if is_traced(condition):
         return jax.lax.cond(condition, change, lambda state: state, state)
-    return change(state) if condition else state
+    return change(state) if not _COMPILERS.get() and condition else state

@@ -1,7 +1,9 @@
 """The algorithm: the first phase that is needed takes one step, until the run is done."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -24,7 +26,7 @@ from jaxev._engine import (
     shortcut,
     warm,
 )
-from jaxev._engine.compiling import bookkeeping
+from jaxev._engine.compiling import bookkeeping, rehearsing
 from jaxev._engine.kernels import KERNELS, Kernel
 from jaxev._engine.moves import Method
 from jaxev._engine.state import Run
@@ -77,6 +79,11 @@ PHASES = (
     Phase("sample", rounds.needs_sweeps, _sample),
     Phase("assess", lambda _: jnp.array(True), lambda run, _: assessment.assess(run)),
 )
+FOLLOWING = {
+    "draw": ("draw", "anneal", "refit", "begin", "sample", "assess", "search"),
+    "train": ("train", "refit", "sample"),
+}
+_rehearsed: set[int] = set()
 
 
 @jax.tree_util.register_static
@@ -97,13 +104,31 @@ def _status(run: Run, schedule: _Schedule) -> tuple[Array, Array]:
 def steps(run: Run, setup: Setup, phases: Sequence[Phase] = PHASES) -> Iterator[tuple[Phase, Run]]:
     """The run after each step, driven from the host."""
     setup, schedule = jax.device_put(setup), _Schedule(tuple(phases))
-    while True:
-        status, keys = _status(run, schedule)
-        index, *uses = status.tolist()
-        if index < 0:
-            return
-        run = phases[index].step(run._replace(keys=keys), setup._replace(shape=Shape(*map(bool, uses))))
-        yield phases[index], run
+    compilers = ThreadPoolExecutor(os.process_cpu_count())
+    try:
+        while True:
+            status, keys = _status(run, schedule)
+            index, *uses = status.tolist()
+            if index < 0:
+                return
+            phase, run, setup = phases[index], run._replace(keys=keys), setup._replace(shape=Shape(*map(bool, uses)))
+            if phase.name in FOLLOWING and os.process_cpu_count() != 1:
+                with rehearsing(compilers):
+                    _rehearse(phase.name, run, setup)
+            run = phase.step(run, setup)
+            yield phase, run
+    finally:
+        compilers.shutdown(wait=False, cancel_futures=True)
+
+
+def _rehearse(name: str, run: Run, setup: Setup) -> None:
+    """Compilation is most of a first call, so other cores begin on the phases that are sure to follow."""
+    setup = setup._replace(shape=dataclasses.replace(setup.shape, flowing=name == "train"))
+    leaves, structure = jax.tree.flatten((run, setup))
+    if (case := hash((name, structure, *map(jax.typeof, leaves)))) not in _rehearsed:
+        for following in FOLLOWING[name]:
+            next(phase for phase in PHASES if phase.name == following).step(run, setup)
+        _rehearsed.add(case)
 
 
 def complete(run: Run, setup: Setup, max_evaluations: Array, phases: Sequence[Phase] = PHASES) -> Run:

@@ -55,7 +55,7 @@ def evaluate(run: Run, target: Target, x: Array, power: Array | float = 1.0, cou
 
 def _as_array(value: Array | float) -> Array:
     """Without a weak type, for which a program would be compiled again."""
-    return value if isinstance(value, Array) else jax.device_put(np.array(value))
+    return jax.device_put(np.array(value)) if isinstance(value, int | float) else value
 
 
 def width_for(run: Run, target: Target, points: int) -> Count:

@@ -55,7 +55,13 @@ def _first_ladder(run: Run) -> Ladder:
 def sample(run: Run, target: Target, method: Method, shape: Shape) -> Run:
     draws = prior_draws(run, target, BLOCK * run.ladders) if method.textbook else None
     block = sweep(run, target, method, shape, Task(*_manner(run), draws))
-    return reaching(_recorded(run, block), target, block.top.point.x)
+    run = _recorded(run, block)
+    return run if target.depth is None else reaching(run, target, _top_points(run, block))
+
+
+@bookkeeping
+def _top_points(_: Run, block: Block) -> Array:
+    return block.top.point.x
 
 
 @bookkeeping
