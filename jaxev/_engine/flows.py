@@ -90,7 +90,7 @@ def _adopted(
     untrained = run.fitting.untrained.at[index].set(False)
     growing = run.fitting.steered & (jnp.mean(masses * missed) > GROWING * run.goal.error)
     again = ~untrained.any() & (growing | ~old.has_flows) & (run.fitting.turns < MOST_TURNS)
-    memory = MEMORY * old.at(index).flow.selector.any()
+    memory = MEMORY * Mixture.of(old.at(index), 1).has_flows
     unseen = memory * run.fitting.unseen[index] + (1 - memory) * _unseen(mixture.at(index), probes, masses)
     unseen = run.fitting.unseen.at[index].set(unseen)
     turns = jnp.where(untrained.any(), run.fitting.turns, again * (run.fitting.turns + 1))
